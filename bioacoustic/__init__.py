@@ -1,0 +1,1 @@
+"""Classify and detect animal sounds, with a score you can believe."""

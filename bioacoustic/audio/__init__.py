@@ -1,0 +1,1 @@
+"""Decode, resample, window and stream audio."""

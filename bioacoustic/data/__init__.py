@@ -1,0 +1,1 @@
+"""Labelled clips: reading, checking, splitting and caching them."""

@@ -1,0 +1,120 @@
+"""The recipe sections that are not components. Each field's description is its documentation."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+MAX_SAMPLE_RATE = 2_000_000
+MAX_WINDOW_SAMPLES = 2**24
+
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DataSettings(Section):
+    path: str | None = None
+    """A folder per class, a table, or annotations with their recordings. Empty: the synthetic demo."""
+    task: Literal["auto", "classify", "detect"] = "auto"
+    """`detect` reads rows as events in longer recordings. `auto` does so for Raven and Audacity files."""
+    audio: str | None = None
+    """The folder that holds the recordings, when it is not the table's."""
+    label: str | None = None
+    """The column that holds labels."""
+    group: str | None = None
+    """The column that holds groups (site, session, individual). `none` ignores a `group` column."""
+    fold: str | None = None
+    """The column that holds folds. `none` ignores a `fold` column."""
+    label_pattern: str | None = None
+    """A regular expression whose first group reads the label from a file's name."""
+    group_pattern: str | None = None
+    """A regular expression whose first group reads the group from a file's name."""
+    label_level: PositiveInt | None = None
+    """The folder level that names the class, counted from `path`. Default: the first that is not the group."""
+    group_level: PositiveInt | None = None
+    """The folder level that names the group."""
+    multilabel: bool = False
+    """A clip may have several labels: list it once for each. Always so when detecting."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Renames labels, such as `{c: call}`. When detecting, `background` and `ignore` are special targets."""
+    other_labels: str | None = None
+    """The new name of every label that `labels` does not list."""
+    annotated: Literal["fully", "partly"] = "fully"
+    """`partly`: unannotated stretches may hold calls, so only events labelled `background` are background."""
+    max_background: PositiveInt = 6000
+    """When detecting, at most this many background windows are drawn."""
+    skip_bad_files: bool = False
+    """Go on without missing and unreadable files."""
+    channel: PositiveInt | Literal["first", "mean"] = "first"
+    """The channel to use, counted from 1, or `mean` to average them."""
+    sample_rate: Annotated[int, Field(ge=100, le=MAX_SAMPLE_RATE)] | None = None
+    """The rate that the model works at, in Hz. Default: from the data."""
+    low_hz: Annotated[float, Field(ge=0)] | None = None
+    """The bottom of the band that the model uses. Default: from the data."""
+    high_hz: PositiveFloat | None = None
+    """The top of that band. Default: from the data."""
+    window: Annotated[float, Field(gt=0, le=3600)] | None = None
+    """Seconds of audio that the model takes at once. Default: from the data."""
+    hop: PositiveFloat | None = None
+    """Seconds between windows when detecting. Default: a quarter of a detector's window, else a whole one."""
+
+
+class SplitSettings(Section):
+    folds: Annotated[int, Field(ge=2, le=1000)] = 5
+    """How many folds to make, when the data give none."""
+    holdout: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """Training, validation and test shares, such as `[7,2,1]`: one split instead of k-fold."""
+    test: list[str] | None = None
+    """Test only these folds. The others are always trained on."""
+    validation: Fraction = 0.15
+    """The share of the training folds set aside for early stopping and calibration."""
+    seed: NonNegativeInt = 0
+    """Seeds the folds alone, so that runs with different `seed`s can be compared."""
+
+
+class TrainSettings(Section):
+    epochs: Annotated[int, Field(ge=1, le=100_000)] = 40
+    """The most passes over the training data."""
+    patience: PositiveInt | None = 8
+    """Stop after this many epochs without a better validation loss, and keep the best. Empty: never stop."""
+    batch_size: PositiveInt = 32
+    """Windows in a training step."""
+    learning_rate: PositiveFloat = 1e-3
+    """Adam's step size."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    """Decoupled weight decay."""
+    schedule: Literal["constant", "cosine", "plateau"] = "constant"
+    """How the learning rate changes. `plateau` halves it when the loss stalls."""
+    loss: dict[str, Any] = Field(default_factory=lambda: {"name": "cross_entropy"})
+    """A registered loss: `name` and its arguments."""
+    balance: Literal["classes", "groups", "none"] = "classes"
+    """Give each class the same total weight; `groups` also evens out the groups within a class."""
+    hard_negative_rounds: NonNegativeInt = 0
+    """Start from a sample of the background, then this many times add what scores highest and refit."""
+    augmented_copies: PositiveInt = 2
+    """Augmented passes over the training data that an estimator gets, beside the plain one."""
+    final_model: bool = True
+    """After cross-validation, fit and save a model on all the data."""
+    cache: bool = True
+    """Compute the frozen prefix once. Off, it is computed at every use."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where to compute."""
+
+
+class WandbSettings(Section):
+    project: str | None = None
+    """Log to this Weights & Biases project. Empty: nothing is logged or sent."""
+    entity: str | None = None
+    """The team or user that owns the project."""
+    group: str | None = None
+    """The group of this fit's runs. Default: the run folder's name and its fingerprint."""
+    tags: list[str] = Field(default_factory=list)
+    """Tags for every run."""
+    upload_audio: bool = False
+    """Upload the audio of the worst mistakes."""
+    upload_model: bool = False
+    """Upload the final model as an artifact."""
