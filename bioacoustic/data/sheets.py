@@ -1,0 +1,214 @@
+"""Tables as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+from python_calamine import CalamineError
+
+from bioacoustic.errors import InputError, listing
+from bioacoustic.storage import from_text_cell
+
+MAX_TABLE_BYTES = 256_000_000
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 20_000
+WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".ods"})
+TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv"}
+
+_HEADER_ROWS = 50
+_SEPARATORS = ",;\t|"
+_NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_NUMBER = (
+    r"[+-]?(?=.*\d)(?:\d*|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?"
+)
+_DECIMAL_POINT = re.compile(_NUMBER.format(thousands=",", decimal="."))
+_DECIMAL_COMMA = re.compile(_NUMBER.format(thousands=".", decimal=","))
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+def read_text(path: str | Path) -> str:
+    """The file's text, from UTF-8, UTF-16 or Windows-1252."""
+    match = charset_normalizer.from_bytes(
+        _read_bytes(Path(path)), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
+    return str(match)
+
+
+def read_sheet(path: str | Path, known_columns: Iterable[str]) -> pd.DataFrame:
+    """A text table or a workbook as trimmed text cells, indexed by line number, without empty rows.
+
+    The header is the row near the top that has most of `known_columns`. That also picks the separator,
+    or the workbook's sheet.
+    """
+    path, names = Path(path), list(known_columns)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        sheets = _read_workbook(path)
+        name, header = _find_header({name: _sheet_rows(sheet) for name, sheet in sheets.items()}, names, path)
+        separator, every_row = None, _sheet_rows(sheets[name])
+    else:
+        text = read_text(path)
+        separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, names, path)
+        every_row = _text_rows(text, separator, path)
+    rows = list(islice((row for row in every_row if row[0] > header[0]), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS:
+        raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns.")
+    table = _table(header[1], rows, set(map(_plain, names)), path)
+    table.attrs["separator"] = separator
+    return table
+
+
+def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
+    """The column with the first of these names that the table has, ignoring case, spaces and punctuation."""
+    columns = {_plain(column): column for column in reversed(table.columns)}
+    return next(
+        (name if name in table else columns[_plain(name)] for name in names if _plain(name) in columns), None
+    )
+
+
+def numbers(table: pd.DataFrame, column: str, path: str | Path) -> np.ndarray:
+    """The column's numbers, written with decimal points or decimal commas. Empty cells give NaN."""
+    cells = {
+        line: unicodedata.normalize("NFKC", cell).replace("−", "-").replace("’", "'")
+        for line, cell in enumerate(table[column].tolist())
+        if cell.lower() not in _NO_NUMBER
+    }
+
+    def refuse(row: int, cause: str) -> InputError:
+        return InputError(f"{path}, line {table.index[row]}: {column} is {cells[row]!r}, {cause}")
+
+    not_point = next((row for row, cell in cells.items() if not _DECIMAL_POINT.fullmatch(cell)), None)
+    not_comma = next((row for row, cell in cells.items() if not _DECIMAL_COMMA.fullmatch(cell)), None)
+    if not_point is not None and not_comma is not None:
+        raise refuse(
+            max(not_point, not_comma), "but must be a plain number, with one decimal mark throughout."
+        )
+    decimal_comma = not_point is not None
+    with_comma = next((row for row, cell in cells.items() if "," in cell), None)
+    if not_point is None and not_comma is None and with_comma is not None:
+        decimal_comma = table.attrs.get("separator") == ";"
+        if not decimal_comma:
+            raise refuse(with_comma, "where the comma could mark decimals or thousands. Use a decimal point.")
+    marks = str.maketrans(",", ".", ". '") if decimal_comma else str.maketrans("", "", ", '")
+    values = np.full(len(table), np.nan)
+    for row, cell in cells.items():
+        try:
+            values[row] = float(cell.translate(marks))
+        except ValueError:
+            raise refuse(row, "but must be a plain number.") from None
+    if np.isinf(values).any():
+        raise refuse(int(np.isinf(values).argmax()), "which is too large.")
+    return values
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TABLE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES // 10**6} MB for a table.")
+    return content
+
+
+def _find_header(readings: dict[str, Iterator[Row]], names: list[str], path: Path) -> tuple[str, Row]:
+    """Of several ways to read a file, the one whose top has the best header, and that header."""
+    known = set(map(_plain, names))
+    candidates = [
+        (
+            (len(known.intersection(map(_plain, cells[:MAX_COLUMNS]))), -line, len(cells)),
+            reading,
+            (line, cells),
+        )
+        for reading, rows in readings.items()
+        for line, cells in islice(rows, _HEADER_ROWS)
+    ]
+    if not candidates:
+        raise InputError(f"{path} is empty.")
+    (matches, _, _), reading, header = max(candidates, key=lambda candidate: candidate[0])
+    if not matches:
+        raise InputError(
+            f"{path} has no header row that names a column such as {listing(names, limit=12)}. "
+            f"It begins {listing(cell[:40] for cell in header[1])!r}."
+        )
+    return reading, header
+
+
+def _top_rows(text: str, separator: str) -> Iterator[Row]:
+    """Each early line on its own, so that a wrong separator or a stray quote cannot fail."""
+    for line, content in enumerate(io.StringIO(text[:1_000_000], newline=None), start=1):
+        if content.strip():
+            yield (
+                line,
+                _trimmed(next(csv.reader([content[:100_000]], delimiter=separator, skipinitialspace=True))),
+            )
+
+
+def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
+    # Strict, because a quote that is never closed would swallow the rows after it.
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = 1
+    try:
+        for cells in map(_trimmed, reader):
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: {error}. A cell that opens with a double quote must end with one."
+        ) from error
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+def _read_workbook(path: Path) -> dict[str, pd.DataFrame]:
+    content = io.BytesIO(_read_bytes(path))
+    try:
+        return pd.read_excel(
+            content, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine"
+        )
+    except CalamineError as error:
+        raise InputError(f"{path} is not a readable workbook ({error}). Save it again, or as CSV.") from error
+
+
+def _sheet_rows(sheet: pd.DataFrame) -> Iterator[Row]:
+    for line, cells in enumerate(sheet.fillna("").to_numpy().tolist(), start=1):
+        cells = [re.sub(r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1", cell.strip()) for cell in cells]
+        if any(cells):
+            yield line, cells
+
+
+def _table(header: list[str], rows: list[Row], known: set[str], path: Path) -> pd.DataFrame:
+    # Tables that were joined end to end repeat their header.
+    rows = [(line, cells) for line, cells in rows if cells != header]
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                "Put double quotes around a cell that holds the separator."
+            )
+    columns: dict[str, list[str]] = {}
+    for position, name in enumerate(map(from_text_cell, header)):
+        values = [from_text_cell(cells[position]) if position < len(cells) else "" for _, cells in rows]
+        if name and columns.setdefault(name, values) != values and _plain(name) in known:
+            raise InputError(f"{path} has two different columns named '{name}'. Rename or remove one.")
+    return pd.DataFrame(columns, index=[line for line, _ in rows], dtype=object)
