@@ -1,0 +1,137 @@
+"""A result in words: the closing text of a command, and the sentences that the report shares with it."""
+
+from typing import Any
+
+from bioacoustic.console import say, show_table
+from bioacoustic.errors import listing
+from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
+
+FEW_UNITS = 10
+SUSPECTS_SHOWN = 3
+SYNTHETIC = (
+    "The audio is synthetic, so this score is no accuracy on real animals. To use your own recordings, add "
+    "data.path=FOLDER (a subfolder per class) or data.path=TABLE.csv (columns file and label)."
+)
+
+
+def show_summary(metrics: dict[str, Any]) -> None:
+    say()
+    show_table(*score_rows(metrics))
+    say()
+    for sentence in filter(None, [scope(metrics), events(metrics), baselines(metrics)]):
+        say(sentence)
+    for sentence in cautions(metrics):
+        say(f"Note: {sentence}")
+    if suspects := metrics.get("suspects"):
+        say("\nLabels worth a second listen (metrics.json lists them all):")
+        for clip in suspects[:SUSPECTS_SHOWN]:
+            say(f"  {clip_name(clip)}: {dispute(clip)}")
+    if metrics.get("synthetic"):
+        say(f"\n{SYNTHETIC}")
+
+
+def score_rows(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of the table of scores."""
+    names, folds = score_names(metrics), len(metrics["folds"])
+    columns = {"": [SCORE_NAMES[name] for name in names]}
+    if folds > 1:
+        columns[f"mean ± sd of {folds} folds"] = [
+            percent(metrics["mean"][name])
+            + ("" if (sd := metrics["sd"][name]) is None else f" ± {100 * sd:.1f}")
+            for name in names
+        ]
+    columns["pooled" if folds > 1 else "score"] = [percent(metrics[name]) for name in names]
+    columns["95% interval"] = [span(metrics["intervals"][name]) for name in names]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def scope(metrics: dict[str, Any]) -> str:
+    """What was scored, and what the score therefore measures."""
+    classes = sum(row["clips"] > 0 for row in metrics["per_class"])
+    tested = counted(metrics["tested"], "window" if metrics.get("events") else "clip")
+    return (
+        f"Scored on {tested} of {counted(classes, 'class', 'classes')}. {metrics.get('meaning', '')}".strip()
+    )
+
+
+def events(metrics: dict[str, Any]) -> str | None:
+    if not (scores := metrics.get("events")):
+        return None
+    parts = [f"{SCORE_NAMES[name]} {percent(scores[name])}" for name in ("precision", "recall", "f1")]
+    return f"Detected events against the annotations: {', '.join(parts)}."
+
+
+def baselines(metrics: dict[str, Any]) -> str | None:
+    names = {
+        "majority": "guessing" if metrics["multilabel"] else "always answering the commonest class",
+        "background": "the background noise alone",
+    }
+    scores = metrics.get("baselines") or {}
+    parts = [f"{name} {percent(scores[key])}" for key, name in names.items() if scores.get(key) is not None]
+    if not parts:
+        return None
+    return f"Baseline {SCORE_NAMES[metrics['headline']]} on the same folds: {'; '.join(parts)}."
+
+
+def verdict(metrics: dict[str, Any]) -> str | None:
+    """A plain sentence when the model gains little over a baseline."""
+    score, scores = metrics[metrics["headline"]], metrics.get("baselines") or {}
+    if score is None:
+        return None
+    interval = metrics["intervals"][metrics["headline"]]
+
+    def gain_over(key: str) -> str | None:
+        baseline = scores.get(key)
+        if baseline is None or (score - baseline > 0.1 and (not interval or interval[0] > baseline)):
+            return None
+        gain = "little" if score > baseline else "no"
+        return f"{gain} better ({percent(score)} against {percent(baseline)})"
+
+    if gain := gain_over("majority"):
+        return f"The model does {gain} than a guess that ignores the audio."
+    if gain := gain_over("background"):
+        advice = " Test on new sites or sessions: set data.group." * (metrics.get("measures") == "new clips")
+        return (
+            f"The model does {gain} than one given only the background noise, "
+            f"so it may be recognising the recordings and not the animals.{advice}"
+        )
+    return None
+
+
+def cautions(metrics: dict[str, Any]) -> list[str]:
+    """What a reader should know before trusting the score."""
+    sentences = [verdict(metrics), *metrics.get("notes", [])]
+    if untestable := metrics.get("untestable"):
+        sentences.append(f"Too few clips or groups to both learn and test: {listing(untestable)}.")
+    if leaks := {kind: count for kind, count in (metrics.get("leaks") or {}).items() if count}:
+        counts = ", ".join(f"{kind.replace('_', ' ')}: {count}" for kind, count in leaks.items())
+        sentences.append(f"The given folds leak, which flatters the score ({counts}).")
+    if metrics["units"] == 1:
+        sentences.append("All the test audio comes from one group or recording, so there is no interval.")
+    elif metrics["units"] < FEW_UNITS:
+        sentences.append(
+            f"The intervals rest on only {metrics['units']} independent groups, recordings or clips, "
+            "and are probably too narrow."
+        )
+    return [sentence for sentence in sentences if sentence]
+
+
+def clip_name(clip: dict[str, Any]) -> str:
+    return clip["file"] + ("" if clip["start"] is None else f" at {clip['start']:.1f} s")
+
+
+def dispute(clip: dict[str, Any]) -> str:
+    label, answer = clip["label"] or "background", clip["predicted"] or "background"
+    return f"labelled {label}, heard as {answer} (score {clip['score']:.2f})"
+
+
+def percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1%}"
+
+
+def span(interval: list[float] | None) -> str:
+    return "–" if interval is None else f"{100 * interval[0]:.1f}–{interval[1]:.1%}"
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
