@@ -136,8 +136,12 @@ def load_run(folder: str | Path) -> RunResult:
 def _read_predictions(folder: Path, metrics: dict[str, Any]) -> Predictions:
     classes, multilabel = [row["class"] for row in metrics["per_class"]], metrics["multilabel"]
     texts = ["file", "label", "predicted", "fold"]
-    frame = pd.read_csv(folder / "predictions.csv", converters=dict.fromkeys(texts, from_text_cell))
-    frame = frame.rename(columns=from_text_cell)
+    frame = pd.read_csv(
+        folder / "predictions.csv",
+        converters=dict.fromkeys(texts, from_text_cell),
+        keep_default_na=False,
+        na_values={"start": [""], "end": [""]},
+    ).rename(columns=from_text_cell)
 
     def chosen(cells: pd.Series) -> np.ndarray:
         codes, distinct = pd.factorize(cells)
