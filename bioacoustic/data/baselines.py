@@ -1,0 +1,64 @@
+"""What the same folds score without listening to the calls."""
+
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import average_precision_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.splits import Folds
+from bioacoustic.data.survey import Survey
+
+# A kernel's cost is cubic in this, and linear in the clips tested.
+MAX_TRAINING_CLIPS = 2000
+_BATCH = 4096
+
+
+def baselines(clips: ClipSet, survey: Survey, folds: Folds) -> dict[str, float]:
+    """The scores of the commonest class and of the noise floor alone, in the headline metric."""
+    counted = clips.weights > 0
+    majority, background = np.zeros((2, *clips.targets.shape), np.float32)
+    for name in folds.names:
+        train, test = folds.train(name), folds.test(name)
+        train = train[counted[train]]
+        if not clips.multilabel:  # For ranking, knowing nothing is one score for every clip.
+            majority[test] = clips.targets[train].mean(axis=0)
+        background[test] = _background_scores(survey.floor, clips.targets, train, test)
+    tested = counted & (folds.fold != "")
+    return {
+        "majority": _headline(clips, majority, tested),
+        "background": _headline(clips, background, tested),
+    }
+
+
+def _background_scores(
+    floor: np.ndarray, targets: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> np.ndarray:
+    if len(train) > MAX_TRAINING_CLIPS:
+        # Rare classes are drawn more readily, so that they are not lost.
+        _, kinds, sizes = np.unique(
+            np.packbits(targets[train], axis=1), axis=0, return_inverse=True, return_counts=True
+        )
+        chance = sizes[kinds.ravel()] ** -0.5
+        train = np.random.default_rng(0).choice(
+            train, MAX_TRAINING_CLIPS, replace=False, p=chance / chance.sum()
+        )
+    known = floor[train].astype(float)
+    varying = max(np.count_nonzero(np.ptp(known, axis=0)), 1)
+    prior = targets[train].mean(axis=0)
+    model = make_pipeline(StandardScaler(), KernelRidge(alpha=0.1, kernel="rbf", gamma=1 / varying))
+    model.fit(known, targets[train] - prior)
+    batches = np.split(floor[test], range(_BATCH, len(test), _BATCH))
+    return np.concatenate([model.predict(batch.astype(float)) for batch in batches]) + prior
+
+
+def _headline(clips: ClipSet, scores: np.ndarray, rows: np.ndarray) -> float:
+    targets, scores, weights = clips.targets[rows], scores[rows], clips.weights[rows]
+    if not clips.multilabel:
+        return float(np.average(scores.argmax(axis=1) == targets.argmax(axis=1), weights=weights))
+    precisions = [
+        average_precision_score(targets[:, column], scores[:, column], sample_weight=weights)
+        for column in np.flatnonzero(targets.any(axis=0))
+    ]
+    return float(np.mean(precisions)) if precisions else 0.0

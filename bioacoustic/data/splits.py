@@ -1,0 +1,204 @@
+"""The folds of a cross-validation, and what a score on them can be said to measure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.copies import joined
+from bioacoustic.data.stratify import deal, inner_folds, validation_split
+from bioacoustic.errors import InputError, listing, suggest
+from bioacoustic.settings import SplitSettings
+
+__all__ = ["Folds", "conflicting", "inner_folds", "make_folds", "validation_split"]
+
+MAX_FOLDS = 1000
+
+_MEANINGS = {
+    "new groups": "The score is for new groups: no group is both trained and tested on.",
+    "new recordings": "The score is for new recordings, which may share a site or session with known ones.",
+    "new clips": "The score is for new clips from known recordings: expect less from a new site or session.",
+}
+_LEAKS = {"copies": "the same audio as", "recordings": "a recording with", "groups": "a group with"}
+
+
+@dataclass(frozen=True)
+class Folds:
+    names: list[str]
+    """The folds that are tested."""
+    fold: np.ndarray
+    """Each clip's fold, or "" if it is only ever trained on."""
+    units: np.ndarray
+    """Equal for clips that belong together: they share a group, a recording or their audio."""
+    validation_share: float
+    measures: str
+    meaning: str
+    leaks: dict[str, int]
+    """How many tested clips share audio (`copies`), `recordings` or `groups` with their training clips."""
+    notes: list[str]
+    untestable: list[str]
+    """Classes that no fold both trains and tests on."""
+
+    def test(self, name: str) -> np.ndarray:
+        return np.flatnonzero(self.fold == name)
+
+    def train(self, name: str) -> np.ndarray:
+        return np.flatnonzero(self.fold != name)
+
+
+def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Folds:
+    """Obey the data's folds, or make stratified ones that keep groups, recordings and copies whole."""
+    _require_two_classes(clips)
+    ties = _ties(clips, copies)
+    units = _units(clips, ties)
+    notes: list[str] = []
+    if "fold" in clips.table:
+        fold = _given_folds(clips, split, notes)
+    else:
+        fold = _made_folds(clips, units, split, notes)
+    names = _tested_names(clips, fold, split, notes)
+    fold = np.where(np.isin(fold, names), fold, "")
+
+    leaks = {kind: int((_varies(fold, ties[kind]) & (fold != "")).sum()) for kind in ties}
+    notes += [
+        f"The given folds leak: {count:,} tested clips share {_LEAKS[kind]} a training clip. "
+        "Set data.fold=none for folds that do not."
+        for kind, count in leaks.items()
+        if count
+    ]
+    if conflicts := conflicting(clips, copies).sum():
+        notes.append(
+            f"{conflicts:,} clips hold the same audio as a clip with another label. "
+            "All are kept as labelled, so some must count as errors."
+        )
+    untestable = _untestable(clips, fold, names, notes)
+    measures = _measures(clips, ties, leaks)
+    meaning = _MEANINGS[measures]
+    if "group" not in clips.table:
+        meaning += " To test that, name groups with data.group, data.group_pattern or data.group_level."
+    share = split.holdout[1] / sum(split.holdout[:2]) if split.holdout else split.validation
+    return Folds(names, fold, units, share, measures, meaning, leaks, notes, untestable)
+
+
+def conflicting(clips: ClipSet, copies: np.ndarray) -> np.ndarray:
+    """Whether each clip has a copy with other labels."""
+    return _varies(clips.table["label"].to_numpy(), copies)
+
+
+def _varies(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Whether each row shares its key with a row of another value."""
+    return pd.Series(values).groupby(keys).transform("nunique").to_numpy() > 1
+
+
+def _require_two_classes(clips: ClipSet) -> None:
+    if not _can_learn(clips, np.ones(len(clips), bool)):
+        raise InputError(
+            f"Every clip has the same label ({listing(clips.classes) or 'background'}), so there is nothing "
+            "to tell apart. Add clips of another class, such as background noise."
+        )
+
+
+def _can_learn(clips: ClipSet, rows: np.ndarray) -> bool:
+    targets = clips.targets[rows & (clips.weights > 0)]
+    return bool((targets != targets[:1]).any())
+
+
+def _ties(clips: ClipSet, copies: np.ndarray) -> dict[str, np.ndarray]:
+    """For each reason to stay together, a number per clip."""
+    ties = {"copies": copies, "recordings": pd.factorize(clips.table["path"])[0]}
+    if "group" in clips.table:
+        ties["groups"] = pd.factorize(clips.table["group"])[0]
+    return ties
+
+
+def _units(clips: ClipSet, ties: dict[str, np.ndarray]) -> np.ndarray:
+    rows = pd.Series(np.arange(len(clips)))
+    pairs = [np.column_stack([rows, rows.groupby(keys).transform("first")]) for keys in ties.values()]
+    units = joined(len(clips), np.concatenate(pairs))
+    # Numbered by their first file name, so that the order of the rows changes nothing.
+    names = pd.Series(pd.factorize(clips.table["file"], sort=True)[0])
+    return pd.factorize(names.groupby(units).transform("min"), sort=True)[0]
+
+
+def _given_folds(clips: ClipSet, split: SplitSettings, notes: list[str]) -> np.ndarray:
+    fold = clips.table["fold"].to_numpy(str)
+    if split.holdout:
+        notes.append("The data's own folds are used. Set data.fold=none to split as split.holdout says.")
+    if split.test is None:
+        training = np.isin(np.char.lower(fold), ["train", "training"])
+        if training.any():
+            notes.append(f"The fold '{fold[training][0]}' is only trained on. split.test chooses otherwise.")
+        fold = np.where(training, "", fold)
+    return fold
+
+
+def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: list[str]) -> np.ndarray:
+    count = min(split.folds, units.max() + 1)
+    if count < 2:
+        raise InputError(
+            "All the clips belong to one recording or group, so nothing can be held out to test on. "
+            "Add another, cut the recording into several files, or ignore groups with data.group=none."
+        )
+    if split.holdout:
+        _, test = validation_split(clips.targets, units, split.holdout[2] / sum(split.holdout), split.seed)
+        return np.where(np.isin(np.arange(len(clips)), test), "test", "")
+    if count < split.folds:
+        notes.append(
+            f"There are only {count} separate groups, recordings or clips, so there are {count} folds."
+        )
+    return (deal(clips.targets, units, [1] * count, split.seed) + 1).astype(str)
+
+
+def _tested_names(clips: ClipSet, fold: np.ndarray, split: SplitSettings, notes: list[str]) -> list[str]:
+    present = {str(name) for name in np.unique(fold[clips.weights > 0])} - {""}
+    for name in split.test or []:
+        if name not in present:
+            raise InputError(f"split.test: there is no fold '{name}'. {suggest(name, present)}")
+    names = sorted(set(split.test or present), key=lambda name: (len(name) * name.isdigit(), name))
+    if len(names) > MAX_FOLDS:
+        raise InputError(
+            f"The data name {len(names):,} folds; the limit is {MAX_FOLDS:,}. Set data.fold=none."
+        )
+    hopeless = [name for name in names if not _can_learn(clips, fold != name)]
+    if len(hopeless) == len(names):
+        raise InputError(
+            "No fold can be tested: holding one out leaves fewer than two classes to train on. "
+            + (
+                "Give each class clips in several folds, or set data.fold=none."
+                if "fold" in clips.table
+                else "Each class needs clips from two or more separate groups or recordings."
+            )
+        )
+    if hopeless:
+        notes.append(
+            f"Fold {listing(hopeless)} ({np.isin(fold, hopeless).sum():,} clips) is not tested: "
+            "without it, only one class is left to train on."
+        )
+    return [name for name in names if name not in hopeless]
+
+
+def _untestable(clips: ClipSet, fold: np.ndarray, names: list[str], notes: list[str]) -> list[str]:
+    targets = clips.targets & (clips.weights > 0)[:, None]
+    tested = np.array([targets[fold == name].sum(axis=0) for name in names])
+    never_tested = ~tested.any(axis=0)
+    never_known = (tested == targets.sum(axis=0)).any(axis=0) & ~never_tested
+    classes = np.array(clips.classes, object)
+    if never_known.any():
+        notes.append(
+            f"Cannot be tested, having all their clips in one fold: {listing(classes[never_known])}. "
+            f"These {tested[:, never_known].sum():,} clips meet a model that never heard their class, and "
+            "count as errors. The final model learns them."
+        )
+    if never_tested.any():
+        notes.append(f"Trained on, but with no clip in a tested fold: {listing(classes[never_tested])}.")
+    return list(classes[never_known | never_tested])
+
+
+def _measures(clips: ClipSet, ties: dict[str, np.ndarray], leaks: dict[str, int]) -> str:
+    if leaks["recordings"]:
+        return "new clips"
+    cut = clips.table[["start", "end"]].notna().any(axis=None)
+    if leaks.get("groups") == 0 and (not cut or _varies(ties["recordings"], ties["groups"]).any()):
+        return "new groups"
+    return "new recordings" if cut else "new clips"
