@@ -1,0 +1,181 @@
+"""One annotation file, as a table of events: a Raven selection table, Audacity labels, or a spreadsheet."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic.data.sheets import MAX_ROWS, WORKBOOK_SUFFIXES, find_column, numbers, read_sheet, read_text
+from bioacoustic.errors import InputError, suggest
+
+Format = Literal["raven", "audacity", "table"]
+
+_RECORDING = (
+    *("Begin Path", "Begin File", "file", "filename", "path", "filepath", "recording"),
+    *("audio", "audio file", "audio filename", "audio path", "sound file", "sound files", "wav"),
+)
+_START = (
+    *("Begin Time (s)", "begin time", "begin", "start", "start time", "start (s)", "start time (s)"),
+    *("start sec", "onset", "onset (s)", "t min", "min t"),
+)
+_END = (
+    *("End Time (s)", "end time", "end", "end (s)", "end sec", "stop"),
+    *("offset", "offset (s)", "t max", "max t"),
+)
+_DURATION = ("Delta Time (s)", "duration", "duration (s)")
+_OFFSET = ("File Offset (s)",)
+_LOW = ("Low Freq (Hz)", "low hz", "low freq", "low f", "freq min", "min freq", "f min", "min f")
+_HIGH = ("High Freq (Hz)", "high hz", "high freq", "high f", "freq max", "max freq", "f max", "max f")
+_LABEL = (
+    *("label", "labels", "annotation", "species", "class", "sound type", "call type"),
+    *("common name", "species code", "tags", "category"),
+)
+_RAVEN_OWN = ("Selection", "View", "Channel")
+_KNOWN = (*_RECORDING, *_START, *_END, *_DURATION, *_OFFSET, *_LOW, *_HIGH, *_LABEL, *_RAVEN_OWN)
+
+# Raven's measurements carry a unit in brackets, or say where and when a selection begins or ends.
+_MEASUREMENT = re.compile(r".*\(.*\)$|(begin|beg|end) |(selection|view|channel)$", re.IGNORECASE)
+_AUDACITY_START = re.compile(r"\s*-?\d[\d.,e+-]* *\t *-?\d[\d.,e+-]* *(\t|\r|\n|$)")
+_RAVEN_HEADER = re.compile(r"(begin[\W_]*time|file[\W_]*offset)[\W_]*s\b", re.IGNORECASE)
+
+
+def annotation_format(path: Path) -> Format:
+    """Which program wrote the file, going by its content. Audacity writes an empty file for no labels."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return "table"
+    top = read_text(path)[:20_000]
+    if not top.strip() or _AUDACITY_START.match(top):
+        return "audacity"
+    return "raven" if _RAVEN_HEADER.search(top) else "table"
+
+
+def lists_events(path: Path) -> bool:
+    """Whether a spreadsheet found in a folder holds annotations, and not notes or a run's predictions."""
+    try:
+        table = read_sheet(path, _KNOWN)
+    except InputError as error:
+        if "no header row" in str(error):
+            return False
+        raise
+    timed = find_column(table, (*_START, *_OFFSET)) and find_column(table, (*_END, *_DURATION, *_LABEL))
+    return bool(timed) and not find_column(table, ["predicted"])
+
+
+def read_annotations(path: Path, columns: Mapping[str, str | None] | None = None) -> pd.DataFrame:
+    """The file's events, indexed by line number.
+
+    The result has `recording` (as the file names it, or empty), `start` and `end` (seconds within that
+    recording; NaN for its edges), `low_hz` and `high_hz` (NaN if not given), `channel` and `label`, and
+    `group` and `fold` if the file has them. `columns` says which columns hold these last three.
+    `attrs["label"]` names the label column when it had to be guessed.
+    """
+    is_audacity = annotation_format(path) == "audacity"
+    events = _read_audacity(path) if is_audacity else _read_table(path, columns or {})
+    for problem, wrong in [
+        ("starts before 0 s", events["start"] < 0),
+        ("ends before it starts", events["end"] < events["start"]),
+    ]:
+        if wrong.any():
+            raise InputError(f"{path}, line {wrong.idxmax()}: the event {problem}. Correct or remove it.")
+    # Audacity writes -1 for an unset bound, and one frequency twice for a click on the spectrogram.
+    events.loc[~((events["low_hz"] >= 0) & (events["high_hz"] > events["low_hz"])), ["low_hz", "high_hz"]] = (
+        np.nan
+    )
+    return events
+
+
+def _read_audacity(path: Path) -> pd.DataFrame:
+    rows: dict[int, list[str]] = {}
+    for line, text in enumerate(io.StringIO(read_text(path), newline=None), start=1):
+        first, second, third = [cell.strip() for cell in [*text.split("\t", 2), "", ""][:3]]
+        if first == "\\" and rows:
+            rows[next(reversed(rows))][3:] = second, third
+        elif first and second and line <= MAX_ROWS:
+            rows[line] = [first, second, third, "", ""]
+        elif text.strip():
+            raise InputError(
+                f"{path}, line {line}: Audacity labels are a start, an end and a label with tabs between "
+                f"them, on up to {MAX_ROWS:,} lines. Export the labels again."
+            )
+    cells = pd.DataFrame(
+        list(rows.values()),
+        index=list(rows),
+        columns=["start", "end", "label", "low_hz", "high_hz"],
+        dtype=object,
+    )
+    measured = {name: numbers(cells, name, path) for name in ("start", "end", "low_hz", "high_hz")}
+    return cells.assign(**measured, recording="", channel=np.nan)
+
+
+def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
+    table = read_sheet(path, [*_KNOWN, *filter(None, named.values())])
+    recording = find_column(table, _RECORDING)
+    events = pd.DataFrame({"recording": table[recording] if recording else ""}, index=table.index)
+    if recording and (unnamed := events["recording"] == "").any():
+        raise InputError(f"{path}, line {unnamed.idxmax()}: '{recording}' is empty. Name the recording.")
+    events["start"], events["end"] = _times(table, events["recording"], path)
+    events["low_hz"], events["high_hz"] = _measured(table, _LOW, path), _measured(table, _HIGH, path)
+    is_raven = find_column(table, ["Selection"]) is not None
+    events["channel"] = _measured(table, ["Channel"] if is_raven else [], path)
+
+    label = _chosen_column(table, "label", named, path) or find_column(table, _LABEL)
+    if label is None and len(table):
+        own = [
+            name for name in table if not _MEASUREMENT.match(name) and not find_column(table[[name]], _KNOWN)
+        ]
+        label = events.attrs["label"] = next((name for name in own if name not in named.values()), None)
+    events["label"] = table[label] if label else ""
+    for key in ("group", "fold"):
+        if named.get(key) != "none" and (
+            name := _chosen_column(table, key, named, path) or find_column(table, [key])
+        ):
+            events[key] = table[name]
+
+    # Raven repeats a selection for each view. A waveform's row may span every frequency.
+    if is_raven and (view := find_column(table, ["View"])):
+        order = table[view].str.lower().str.startswith("waveform").sort_values(kind="stable").index
+        repeated = events.loc[order].duplicated(["recording", "start", "end", "channel", "label"])
+        events = events.drop(repeated.index[repeated])
+    return events
+
+
+def _chosen_column(table: pd.DataFrame, key: str, named: Mapping[str, str | None], path: Path) -> str | None:
+    if not (name := named.get(key)) or not len(table):
+        return None
+    if column := find_column(table, [name]):
+        return column
+    raise InputError(f"data.{key}: {path} has no column '{name}'. {suggest(name, table.columns)}")
+
+
+def _measured(table: pd.DataFrame, names: tuple[str, ...] | list[str], path: Path) -> np.ndarray:
+    column = find_column(table, names)
+    return numbers(table, column, path) if column else np.full(len(table), np.nan)
+
+
+def _times(table: pd.DataFrame, recordings: pd.Series, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Start and end within each event's own recording."""
+    if not find_column(table, (*_START, *_OFFSET)):
+        raise InputError(
+            f"{path} has no `start` column, so it does not say where the calls are. "
+            "Add `start` and `end` in seconds, or set data.task=classify if each file is one clip."
+        )
+    begin, end, offset = (_measured(table, names, path) for names in (_START, _END, _OFFSET))
+    length = np.where(np.isnan(end - begin), _measured(table, _DURATION, path), end - begin)
+    # Raven counts Begin Time through all the files that are open. File Offset, rounded, is within one.
+    within_file = ~np.isnan(offset) & ~(np.abs(offset - begin) < 1e-3)
+    named = recordings.nunique() if (recordings != "").any() else 0
+    if not named and (within_file & ~np.isnan(begin)).any():
+        raise InputError(f"{path} spans several recordings without naming them. Add Begin File in Raven.")
+    if named > 1 and find_column(table, ["View"]) and not find_column(table, _OFFSET):
+        raise InputError(f"{path} counts time through several recordings. Add File Offset (s) in Raven.")
+    start = np.where(within_file, offset, begin)
+    end = np.where(within_file | np.isnan(end), start + length, end)
+    if not find_column(table, (*_END, *_DURATION)):
+        return start, start
+    if (half := np.isnan(start) != np.isnan(end)).any():
+        raise InputError(f"{path}, line {table.index[half.argmax()]}: give both a start and an end.")
+    return start, end

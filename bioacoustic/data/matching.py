@@ -1,0 +1,84 @@
+"""Which recording an annotation belongs to."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PurePath, PureWindowsPath
+
+from bioacoustic.audio.files import find_audio, is_audio
+from bioacoustic.errors import InputError, listing
+
+# What may follow a recording's name in its annotation file's name. Not a digit: `a_1.txt` is not `a.wav`'s.
+_AFTER_NAME = re.compile(r"[._ -]+(?=[^\W\d_]|\()|$")
+
+
+class RecordingIndex:
+    """The recordings under a folder, found by names that may come from another computer."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return find_audio([self.folder])
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for file in self.files:
+            found[_plain(file.stem)].append(file)
+        return dict(found)
+
+    def named(self, name: str, source: Path) -> Path | None:
+        """The recording that a cell of the annotation file `source` names."""
+        written = PureWindowsPath(name)  # Reads both kinds of slash.
+        for folder in (source.parent, self.folder):
+            direct = folder / written.as_posix()
+            with suppress(OSError):  # Too long a name, or one that this system cannot have.
+                if is_audio(direct) and direct.is_file():
+                    return direct
+        stem = written.stem if is_audio(written.name) else written.name
+        return _closest(self._by_stem.get(_plain(stem), []), written, source)
+
+    def described_by(self, source: Path) -> Path | None:
+        """The recording whose name begins that of the annotation file `source`."""
+        name = _plain(source.stem)
+        for end in reversed([match.start() for match in _AFTER_NAME.finditer(name)]):
+            stem = name[:end]
+            if stem in self._by_stem:
+                suffix = re.match(r"\.\w+", name[end:])
+                return _closest(
+                    self._by_stem[stem], source.with_name(stem + (suffix[0] if suffix else "")), source
+                )
+        return None
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _shared_start(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    same = [_plain(a) == _plain(b) for a, b in zip(one, other, strict=False)]
+    return [*same, False].index(False)
+
+
+def _closest(candidates: list[Path], written: PurePath, source: Path) -> Path | None:
+    """Of recordings with one name, that whose folders are most like those written, or nearest `source`."""
+
+    def likeness(file: Path) -> tuple[int, int, bool]:
+        return (
+            _shared_start(file.parent.parts[::-1], written.parent.parts[::-1]),
+            _shared_start(file.parent.parts, source.parent.parts) + (file.parent == source.parent),
+            _plain(file.name) == _plain(written.name),
+        )
+
+    best = max(map(likeness, candidates), default=None)
+    tied = [file for file in candidates if likeness(file) == best]
+    if len(tied) > 1:
+        raise InputError(
+            f"{source} could describe any of {listing(tied)}. Put it beside its recording, "
+            "give the recording's folder in a `file` column, or set data.audio to one folder."
+        )
+    return tied[0] if tied else None

@@ -1,0 +1,258 @@
+"""Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic.audio.decode import probe
+from bioacoustic.audio.files import walk
+from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
+from bioacoustic.data.matching import RecordingIndex
+from bioacoustic.data.sheets import TABLE_SUFFIXES
+from bioacoustic.errors import InputError, listing
+from bioacoustic.settings import DataSettings
+
+BACKGROUND = "background"
+IGNORE = "ignore"
+UNNAMED_CLASS = "call"
+DETECTIONS = "detections"
+"""Part of the name of every table that `detect` writes."""
+
+_DETECT_OUTPUT = re.compile(rf"(.*\.)?{DETECTIONS}(-\d+)?\.(csv|txt|selections\.txt)")
+_SCORE = re.compile(r"[01][.,]\d{2,}")
+
+
+@dataclass(frozen=True)
+class AnnotatedRecordings:
+    recordings: pd.DataFrame
+    """`file`, `path`, `sample_rate`, `frames`, `seconds`, `group` and maybe `fold`."""
+    events: pd.DataFrame
+    """`file`, `path`, `start`, `end`, `low_hz`, `high_hz` and `label`: a class, `background` or `ignore`."""
+    notes: list[str]
+
+    @property
+    def calls(self) -> pd.DataFrame:
+        return self.events[~self.events["label"].isin([BACKGROUND, IGNORE])]
+
+
+def is_annotated(settings: DataSettings) -> bool:
+    """Whether `data.path` is to be read as events in long recordings, and not as clips."""
+    if settings.task != "auto" or settings.path is None:
+        return settings.task == "detect"
+    path = Path(settings.path).expanduser()
+    files = _candidates(path) if path.is_dir() else [path]
+    return any(
+        file.is_file() and file.stat().st_size > 4 and _program_wrote(file)
+        for file in files
+        if file == path or not _DETECT_OUTPUT.fullmatch(file.name)
+    )
+
+
+def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
+    path = Path(os.path.abspath(Path(settings.path or "").expanduser()))  # noqa: PTH100  Links stay links.
+    if not path.exists():
+        raise InputError(f"data.path: {path} does not exist.")
+    folder = (
+        Path(settings.audio).expanduser().absolute()
+        if settings.audio
+        else path
+        if path.is_dir()
+        else path.parent
+    )
+    if not folder.is_dir():
+        raise InputError(f"data.audio: {folder} is not a folder.")
+    index, notes = RecordingIndex(folder), list[str]()
+    sources = _annotation_files(path, notes) if path.is_dir() else [path]
+    problems: list[str] = []
+    rows = pd.concat(
+        [_rows(source, len(sources) == 1, index, settings, notes, problems) for source in sources]
+    )
+    rows = rows[rows["path"] != ""].reset_index(drop=True)
+    recordings = _recordings(rows, folder, settings, problems)
+    if problems and (not settings.skip_bad_files or recordings.empty):
+        raise InputError(
+            "\n".join([*problems[:20], f"{len(problems)} recording(s) cannot be used."])
+            + " Set data.audio if they are elsewhere, or data.skip_bad_files=true to go on without them."
+        )
+    if recordings.empty:
+        raise InputError(f"{path} lists no recordings.")
+    notes += [f"Skipped: {problem}" for problem in problems[:20]]
+    if path.is_dir() or (rows["recording"] != "").any():
+        annotated = set(map(Path, rows["path"]))
+        if others := [file.name for file in index.files if file not in annotated]:
+            notes.append(
+                f"{len(others)} recording(s) have no annotations and are left out: {listing(others, 3)}. "
+                "To use one as background, give it an empty annotation file, or a row with its name alone."
+            )
+    events = _events(rows, recordings, settings, notes)
+    return AnnotatedRecordings(recordings, events, list(dict.fromkeys(notes)))
+
+
+def _candidates(folder: Path) -> list[Path]:
+    suffixes = TABLE_SUFFIXES | {".txt"}
+    return sorted(file for file in walk(folder) if file.suffix.lower() in suffixes and file.name[:2] != "~$")
+
+
+def _program_wrote(file: Path) -> bool:
+    try:
+        return annotation_format(file) != "table"
+    except InputError:
+        return False
+
+
+def _annotation_files(folder: Path, notes: list[str]) -> list[Path]:
+    candidates = _candidates(folder)
+    found = [file for file in candidates if annotation_format(file) != "table" or lists_events(file)]
+    # A model must not learn from, or be scored against, unreviewed detections that lie among annotations.
+    files = [file for file in found if not _DETECT_OUTPUT.fullmatch(file.name)] or found
+    if not files:
+        raise InputError(
+            f"{folder} holds no Raven tables, Audacity labels or tables of events. "
+            "If it holds clips in a folder per class, set data.task=classify."
+        )
+    if passed := sorted(set(candidates) - set(files)):
+        names = listing((file.name for file in passed), 4)
+        notes.append(f"Not read, because they list no events or were written by detect: {names}.")
+    return files
+
+
+def _rows(
+    source: Path,
+    alone: bool,
+    index: RecordingIndex,
+    settings: DataSettings,
+    notes: list[str],
+    problems: list[str],
+) -> pd.DataFrame:
+    """The file's rows, each with the `path` of its recording, or "" if that is missing."""
+    rows = read_annotations(source, {"label": settings.label, "group": settings.group, "fold": settings.fold})
+    if guessed := rows.attrs.pop("label", None):
+        notes.append(f"Labels are read from the column '{guessed}'. Set data.label to use another.")
+    if rows.empty:  # Someone listened and found nothing, which a row with no times and no label says.
+        rows = pd.DataFrame({"recording": "", "label": ""}, index=[1]).reindex(columns=rows.columns)
+    paths = {}
+    for name in rows["recording"].unique():
+        found = index.named(name, source) if name else index.described_by(source)
+        if found is None and not name and alone and len(index.files) == 1:
+            found = index.files[0]
+            notes.append(f"{source.name} is taken to describe {found.name}, the only recording there.")
+        if found is None:
+            problems.append(
+                f"{source} names {name}, which is not in {index.folder}."
+                if name
+                else f"{source}: its name does not begin with that of a recording in {index.folder}."
+            )
+        paths[name] = os.path.normpath(found) if found else ""
+    return rows.assign(path=rows["recording"].map(paths), source=str(source), line=rows.index)
+
+
+def _recordings(
+    rows: pd.DataFrame, folder: Path, settings: DataSettings, problems: list[str]
+) -> pd.DataFrame:
+    found = []
+    for path, own in rows.groupby("path"):
+        try:
+            info = probe(path)
+            if not info.frames:
+                raise InputError(f"{path} is empty.")
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        file = (
+            Path(path).relative_to(folder) if Path(path).is_relative_to(folder) else Path(path)
+        ).as_posix()
+        recording = {"file": file, "path": path, "sample_rate": info.sample_rate, "frames": info.frames}
+        recording |= {"seconds": info.seconds, "group": file}
+        for key in ("group", "fold"):
+            if key == "group" and settings.group_pattern:
+                recording[key] = _from_name("group_pattern", settings.group_pattern, [path])
+            elif key in rows or getattr(settings, key) not in (None, "none"):
+                values = sorted(set(own[key].dropna()) - {""}) if key in rows else []
+                if len(values) != 1:
+                    raise InputError(
+                        f"{file} must have one {key}, and its annotations give {listing(values) or 'none'}. "
+                        f"Correct them, or set data.{key}=none."
+                    )
+                recording[key] = values[0]
+        found.append(recording)
+    return pd.DataFrame(found)
+
+
+def _from_name(key: str, pattern: str, paths: list[str]) -> str:
+    names = [Path(path).name for path in paths]
+    try:
+        match = next(filter(None, (re.search(pattern, name) for name in names)), None)
+    except re.error as error:
+        raise InputError(f"data.{key} is not a regular expression: {error}.") from error
+    if match is None or not match.groups() or not match[1]:
+        raise InputError(
+            f"data.{key}: '{pattern}' has no group in brackets that matches {' or '.join(names)}."
+        )
+    return match[1]
+
+
+def _events(
+    rows: pd.DataFrame, recordings: pd.DataFrame, settings: DataSettings, notes: list[str]
+) -> pd.DataFrame:
+    nothing_heard = rows["start"].isna() & (rows["label"] == "")
+    events = rows[~nothing_heard].merge(recordings[["path", "file", "seconds"]], on="path")
+    events["label"] = _classes(events, settings, notes)
+    events["start"] = events["start"].astype(float).fillna(0.0)
+    events["end"] = np.fmin(events["end"].astype(float), events["seconds"])
+    if len(late := events[events["start"] > events["seconds"]]):
+        first = late.iloc[0]
+        problem = (
+            f"{first['source']}, line {first['line']}: an event starts at {first['start']:g} s, but "
+            f"{first['file']} ends at {first['seconds']:g} s ({len(late)} such events)."
+        )
+        if not settings.skip_bad_files:
+            raise InputError(
+                f"{problem} Times must be seconds within each recording. "
+                "If the recording was cut short, set data.skip_bad_files=true."
+            )
+        notes.append(f"Skipped: {problem}")
+        events = events.drop(late.index)
+    if settings.channel != "mean":
+        channel = 1 if settings.channel == "first" else settings.channel
+        elsewhere = events["channel"].notna() & (events["channel"] != channel)
+        if elsewhere.any():
+            problem = f"{elsewhere.sum()} event(s) are marked on another channel than {channel}"
+            if elsewhere.all():
+                raise InputError(f"All {problem}. Set data.channel to theirs, or to mean.")
+            notes.append(f"{problem}, and are ignored. See data.channel.")
+            events.loc[elsewhere, "label"] = IGNORE
+    events = events.astype({"low_hz": float, "high_hz": float}).drop_duplicates(
+        ["path", "start", "end", "label"]
+    )
+    columns = ["file", "path", "start", "end", "low_hz", "high_hz", "label"]
+    return events.sort_values(["path", "start"], ignore_index=True)[columns]
+
+
+def _classes(events: pd.DataFrame, settings: DataSettings, notes: list[str]) -> pd.Series:
+    typed = events["label"].astype(object)
+    if absent := sorted(set(settings.labels) - set(typed)) if not settings.label_pattern else []:
+        notes.append(f"data.labels lists labels that no event has: {listing(absent)}.")
+    if pattern := settings.label_pattern:
+        unlisted = events[~typed.isin(list(settings.labels))]
+        typed = typed.copy()
+        for names, own in unlisted.groupby(["source", "path"]):
+            typed[own.index] = _from_name("label_pattern", pattern, list(names))
+    labels = typed.map(lambda label: settings.labels.get(label, settings.other_labels or label)).astype(
+        object
+    )
+    labels = labels.where(~labels.str.lower().isin([BACKGROUND, IGNORE]), labels.str.lower())
+    if len(scores := [label for label in labels.unique() if _SCORE.fullmatch(label)]) > 5:
+        raise InputError(
+            f"The labels include what look like a detector's scores: {listing(scores, 3)}. Set data.label to "
+            "another column, or list the real labels in data.labels and give the rest data.other_labels."
+        )
+    blank = labels == ""
+    if blank.any() and labels[~blank].isin([BACKGROUND, IGNORE]).all():
+        return labels.mask(blank, UNNAMED_CLASS)
+    if blank.any():
+        notes.append(f"{blank.sum()} event(s) have no label, and count as neither calls nor background.")
+    return labels.mask(blank, IGNORE)

@@ -1,0 +1,1 @@
+"""The parts of `detect`: scanning one recording, merging windows into events, and writing them out."""
