@@ -167,7 +167,7 @@ def _mono(block: np.ndarray, channel: Channel, path: Path) -> np.ndarray:
         number = 1 if channel == "first" else channel
         if not 1 <= number <= block.shape[1]:
             raise InputError(
-                f"{path} has {block.shape[1]} channel(s), so there is no channel {number}. Change data.channel."
+                f"{path} has {block.shape[1]} channel(s), so no channel {number}. Change data.channel."
             )
         block = block[:, number - 1 : number]
     if not (block.min() >= -MAX_AMPLITUDE and block.max() <= MAX_AMPLITUDE):

@@ -20,7 +20,7 @@ MAX_CHANNELS = 256
 
 # libsndfile shortens a file whose header promises too much, and says so only in its log.
 _SHORTENED = re.compile(
-    r"^ *(data|SSND|riff|Riff size|Data Size) *: \d+ \(should be|lacks an end-of-stream|wasn't closed properly",
+    r"^ *(data|SSND|riff|Riff size|Data Size) *: \d+ \(should be|lacks an end-of-stream",
     re.MULTILINE,
 )
 _EMPTY_DATA_CHUNK = b"data\0\0\0\0"

@@ -8,14 +8,13 @@ import pandas as pd
 
 from bioacoustic.audio.files import find_audio
 from bioacoustic.data.clip_table import is_clip_table
-from bioacoustic.data.names import by_level, clean, from_names
+from bioacoustic.data.names import by_level, clean, from_names, without_number
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
 _SPLIT_NAME = re.compile(
     r"(train(ing)?|test(ing)?|val(id(ation)?)?|eval(uation)?|dev)[ _-]?(data|set)?", re.I
 )
-_COUNTER = re.compile(r"([ _.#(-]*(?<!\d)\d{1,5}\)?)+$")
 # Dates, times and serial numbers: what a recorder writes, not what a person calls a class.
 _LONG_NUMBER = re.compile(r"\d{6}|\d{4}[_-]\d\d[_-]\d\d")
 
@@ -81,9 +80,8 @@ def _default_labels(
 
 
 def _numbered_names(folder: Path, files: list[str], notes: list[str]) -> list[str]:
-    """`Killer Whale27.wav` is a Killer Whale."""
     stems = [clean(file.rsplit("/", 1)[-1].rsplit(".", 1)[0]) for file in files]
-    labels = [_COUNTER.sub("", stem) for stem in stems]
+    labels = list(map(without_number, stems))
     names = sorted(set(labels))
     if not (all(names) and 2 <= len(names) <= len(files) / 2) or any(map(_LONG_NUMBER.search, stems)):
         raise InputError(

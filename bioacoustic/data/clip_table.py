@@ -70,9 +70,8 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     if folds := _optional(sheet, "fold", settings.fold, path):
         rows["fold"] = folds
     if not groups and settings.group is None and (column := find_column(sheet, _POSSIBLE_GROUPS)):
-        notes.append(
-            f"To test on a new {column} each time, set data.group={column}{' data.fold=none' if folds else ''}."
-        )
+        keys = f"data.group={column}" + (" data.fold=none" if folds else "")
+        notes.append(f"To test on each {column} without having trained on it, set {keys}.")
     return rows
 
 

@@ -1,16 +1,19 @@
 """The built-in demo: synthetic clips, written to the cache the first time that they are needed."""
 
 import io
+from contextlib import AbstractContextManager
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import soundfile
+from filelock import FileLock
 
 from bioacoustic import console
 from bioacoustic.data import synthesis
 from bioacoustic.data.cache import cache_folder
+from bioacoustic.errors import InputError
 from bioacoustic.storage import digest, file_digest, write_bytes, write_csv
 
 SESSIONS = 10
@@ -23,22 +26,39 @@ def demo_table() -> Path:
     folder = cache_folder() / "demo" / _generator_digest()
     table = folder / "clips.csv"
     clips = list(product(synthesis.CALLS, range(SESSIONS), range(CLIPS_PER_CLASS_AND_SESSION)))
-    rows = [
-        (f"{label}/session{session:02}_{take}.wav", label, f"session{session:02}")
-        for label, session, take in clips
-    ]
-    # Each file is seeded alone and appears whole, so processes that race write the same thing.
-    missing = [index for index, (file, _, _) in enumerate(rows) if not (folder / file).exists()]
-    for index in console.track(missing, "Synthesising the demo", len(missing)) if missing else ():
-        label, session, _ = clips[index]
-        conditions = synthesis.Session.draw(np.random.default_rng([_SEED, 0, session]))
-        samples = synthesis.synthesise(label, conditions, np.random.default_rng([_SEED, 1, index]))
-        wav = io.BytesIO()
-        soundfile.write(wav, samples, synthesis.SAMPLE_RATE, "PCM_16", format="WAV")
-        write_bytes(folder / rows[index][0], wav.getvalue())
-    if not table.exists():
-        write_csv(table, pd.DataFrame(rows, columns=["file", "label", "group"]))
+    files = [f"{label}/{_session_name(session)}_{take}.wav" for label, session, take in clips]
+    if table.exists() and all((folder / file).exists() for file in files):
+        return table
+    with _locked(folder):
+        for index, (label, session, _) in enumerate(console.track(clips, "Making the demo", len(clips))):
+            if not (folder / files[index]).exists():
+                write_bytes(folder / files[index], _wav(label, session, index))
+        if not table.exists():
+            rows = [(label, _session_name(session)) for label, session, _ in clips]
+            write_csv(table, pd.DataFrame(rows, files, ["label", "group"]).reset_index(names="file"))
     return table
+
+
+def _session_name(session: int) -> str:
+    return f"session{session:02}"
+
+
+def _wav(label: str, session: int, index: int) -> bytes:
+    conditions = synthesis.Session.draw(np.random.default_rng([_SEED, 0, session]))
+    samples = synthesis.synthesise(label, conditions, np.random.default_rng([_SEED, 1, index]))
+    wav = io.BytesIO()
+    soundfile.write(wav, samples, synthesis.SAMPLE_RATE, "PCM_16", format="WAV")
+    return wav.getvalue()
+
+
+def _locked(folder: Path) -> AbstractContextManager:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / ".lock").acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the demo in {folder}: {error.strerror}. Set BIOACOUSTIC_CACHE to another folder."
+        ) from error
 
 
 def _generator_digest() -> str:

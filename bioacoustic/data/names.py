@@ -11,6 +11,11 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
+def without_number(stem: str) -> str:
+    """`Killer Whale27` and `Killer Whale_27 (2)` are both `Killer Whale`; `N4_01` is `N4`."""
+    return re.sub(r"[ _.#-]*\d*( ?\(\d+\))?$", "", stem, count=1)
+
+
 def from_names(files: list[str], role: str, pattern: str | None, level: int | None) -> list[str] | None:
     """Each file's `role` (label or group) by `pattern` or folder `level`, or None if neither is given."""
     if pattern is not None:

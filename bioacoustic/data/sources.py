@@ -69,7 +69,7 @@ def _without_repeats(rows: pd.DataFrame, path: Path, notes: list[str]) -> pd.Dat
         torn = rows[column].groupby(clip).transform("nunique") > 1
         if torn.any():
             raise InputError(
-                f"{path} puts the same clip in more than one {column}: {listing(rows['file'][torn].unique())}."
+                f"{path} puts one clip in several {column}s: {listing(rows['file'][torn].unique())}."
             )
     repeated = rows.duplicated([*_CLIP, "label"])
     if repeated.any():

@@ -73,7 +73,7 @@ def _dolphin_clicks(length: int, random: Generator) -> np.ndarray:
     count = int(2 * span / (first + last))
     times = random.uniform(0, seconds - span) + np.cumsum(np.linspace(first, last, count))
     levels = (0.3 + 0.7 * np.hanning(count)) * random.uniform(0.7, 1, count)
-    return 18 * _repeated(_pulse(random.uniform(9000, 14_000), 0.00008, random), times, levels, length)
+    return 28 * _repeated(_pulse(random.uniform(9000, 14_000), 0.00008, random), times, levels, length)
 
 
 def _dolphin_whistles(length: int, random: Generator) -> np.ndarray:
