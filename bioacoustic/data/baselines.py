@@ -47,7 +47,7 @@ def _background_scores(
     known = floor[train].astype(float)
     varying = max(np.count_nonzero(np.ptp(known, axis=0)), 1)
     prior = targets[train].mean(axis=0)
-    model = make_pipeline(StandardScaler(), KernelRidge(alpha=0.1, kernel="rbf", gamma=1 / varying))
+    model = make_pipeline(StandardScaler(), KernelRidge(alpha=0.1, kernel="rbf", gamma=3 / varying))
     model.fit(known, targets[train] - prior)
     batches = np.split(floor[test], range(_BATCH, len(test), _BATCH))
     return np.concatenate([model.predict(batch.astype(float)) for batch in batches]) + prior

@@ -10,6 +10,7 @@ import scipy.fft
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from bioacoustic import console
 from bioacoustic.audio.decode import resample
 from bioacoustic.data.reader import ClipReader
 
@@ -21,6 +22,7 @@ _OCTAVE_EDGES_HZ = 3500 * 2.0 ** np.arange(-8, OCTAVES - 7)
 _BAND_EDGES_HZ = _OCTAVE_EDGES_HZ[0] * 2 ** (np.arange(-2, OCTAVES * _BITS + 3) / _BITS)
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
+_COMPARED_SECONDS = 30
 _SORTS_PER_OCTAVE = 12
 _MAX_DIFFERING_BITS = 10
 _CANDIDATES_PER_CLIP = 3
@@ -31,7 +33,10 @@ _MIN_PHASE_AGREEMENT = 0.75
 
 def signature(samples: np.ndarray, rate: int) -> np.ndarray:
     """64 bits an octave: whether each narrow band is louder than its neighbours. 0 where unmeasurable."""
-    size = scipy.fft.next_fast_len(len(samples) + min(3 * len(samples), 8192), real=True)
+    samples = samples[: _COMPARED_SECONDS * rate]
+    padded = len(samples) + min(3 * len(samples), 8192)
+    step = 1 << max(padded.bit_length() - 3, 0)  # Few distinct sizes, so that FFT plans are reused.
+    size = scipy.fft.next_fast_len(-(-padded // step) * step, real=True)
     power = np.abs(scipy.fft.rfft(samples, size)) ** 2
     below = np.concatenate([[0], np.cumsum(power, dtype=float)])
     edges = np.minimum(_BAND_EDGES_HZ * size / rate + 0.5, len(power) - 1)
@@ -48,9 +53,10 @@ def find_copies(
     """A number per clip, equal for copies. `identical` is already equal for clips with the same samples."""
     _, rows, distinct = np.unique(identical, return_index=True, return_inverse=True)
     files = pd.factorize(np.array([reader.spans[row][0] for row in rows], object))[0]
+    pairs = candidates(signatures[rows], seconds[rows], files)
     confirmed = [
         pair
-        for pair in candidates(signatures[rows], seconds[rows], files)
+        for pair in console.track(pairs, "Comparing similar clips", len(pairs))
         if same_audio(*reader.read(rows[pair[0]]), *reader.read(rows[pair[1]]))
     ]
     return joined(len(rows), np.array(confirmed, int).reshape(-1, 2))[distinct]
@@ -92,6 +98,7 @@ def _differing_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def same_audio(a: np.ndarray, a_rate: int, b: np.ndarray, b_rate: int) -> bool:
     """Whether two clips match once aligned, in their quiet parts as well as their loud ones."""
     rate = min(a_rate, b_rate)
+    a, b = a[: _COMPARED_SECONDS * a_rate], b[: _COMPARED_SECONDS * b_rate]
     a, b = resample(a, a_rate, rate).astype(float), resample(b, b_rate, rate).astype(float)
     a, b = a - a.mean(), b - b.mean()
     size = scipy.fft.next_fast_len(len(a) + len(b), real=True)

@@ -51,7 +51,9 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     """Obey the data's folds, or make stratified ones that keep groups, recordings and copies whole."""
     _require_two_classes(clips)
     ties = _ties(clips, copies)
-    units = _units(clips, ties)
+    # A detector's only recording comes in stretches, as groups, with no counted window across two.
+    in_stretches = clips.events is not None and "groups" in ties and not ties["recordings"].any()
+    units = _units(clips, [ties["copies"], ties["groups"]] if in_stretches else list(ties.values()))
     notes: list[str] = []
     if "fold" in clips.table:
         fold = _given_folds(clips, split, notes)
@@ -61,6 +63,9 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     fold = np.where(np.isin(fold, names), fold, "")
 
     leaks = {kind: int((_varies(fold, ties[kind]) & (fold != "")).sum()) for kind in ties}
+    measures = _measures(clips, ties, leaks)
+    if in_stretches:
+        del leaks["recordings"]
     notes += [
         f"The given folds leak: {count:,} tested clips share {_LEAKS[kind]} a training clip. "
         "Set data.fold=none for folds that do not."
@@ -73,10 +78,11 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
             "All are kept as labelled, so some must count as errors."
         )
     untestable = _untestable(clips, fold, names, notes)
-    measures = _measures(clips, ties, leaks)
     meaning = _MEANINGS[measures]
-    if "group" not in clips.table:
-        meaning += " To test that, name groups with data.group, data.group_pattern or data.group_level."
+    if measures != "new groups" and not leaks.get("groups") and not in_stretches:
+        meaning += (
+            " To test on new ones, name groups with data.group, data.group_pattern or data.group_level."
+        )
     share = split.holdout[1] / sum(split.holdout[:2]) if split.holdout else split.validation
     return Folds(names, fold, units, share, measures, meaning, leaks, notes, untestable)
 
@@ -112,13 +118,13 @@ def _ties(clips: ClipSet, copies: np.ndarray) -> dict[str, np.ndarray]:
     return ties
 
 
-def _units(clips: ClipSet, ties: dict[str, np.ndarray]) -> np.ndarray:
+def _units(clips: ClipSet, ties: list[np.ndarray]) -> np.ndarray:
     rows = pd.Series(np.arange(len(clips)))
-    pairs = [np.column_stack([rows, rows.groupby(keys).transform("first")]) for keys in ties.values()]
+    pairs = [np.column_stack([rows, rows.groupby(keys).transform("first")]) for keys in ties]
     units = joined(len(clips), np.concatenate(pairs))
-    # Numbered by their first file name, so that the order of the rows changes nothing.
-    names = pd.Series(pd.factorize(clips.table["file"], sort=True)[0])
-    return pd.factorize(names.groupby(units).transform("min"), sort=True)[0]
+    # Numbered by their first clip in name order, so that the order of the rows changes nothing.
+    ranks = pd.Series(clips.table.sort_values(["file", "start"]).index.argsort())
+    return pd.factorize(ranks.groupby(units).transform("min"), sort=True)[0]
 
 
 def _given_folds(clips: ClipSet, split: SplitSettings, notes: list[str]) -> np.ndarray:
@@ -167,7 +173,7 @@ def _tested_names(clips: ClipSet, fold: np.ndarray, split: SplitSettings, notes:
             + (
                 "Give each class clips in several folds, or set data.fold=none."
                 if "fold" in clips.table
-                else "Each class needs clips from two or more separate groups or recordings."
+                else "Each class needs clips from two or more groups or recordings that are not copies."
             )
         )
     if hopeless:
@@ -187,7 +193,7 @@ def _untestable(clips: ClipSet, fold: np.ndarray, names: list[str], notes: list[
     if never_known.any():
         notes.append(
             f"Cannot be tested, having all their clips in one fold: {listing(classes[never_known])}. "
-            f"These {tested[:, never_known].sum():,} clips meet a model that never heard their class, and "
+            f"Their clips ({tested[:, never_known].sum():,}) meet a model that never heard their class, and "
             "count as errors. The final model learns them."
         )
     if never_tested.any():

@@ -27,6 +27,7 @@ _FFT = 1024
 _WINDOW = np.hanning(_FFT).astype(np.float32)
 # Mel-like and the same for every rate. The low corner leaves 1 kHz recordings some thirty bands.
 _BAND_EDGES_HZ = 100 * (np.geomspace(1, 2501, 129) - 1)
+_MAX_FRAMES = 16_384
 _FLOOR_FRAMES = 200
 _NO_SOUND_DB = -200.0
 _BANDWIDTH_DB = 70
@@ -134,7 +135,7 @@ def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
 
 
 def _measure(samples: np.ndarray, rate: int, truncated: bool) -> Entry:
-    content = hashlib.sha256(samples.tobytes())
+    content = hashlib.sha256(samples.data)
     content.update(str(rate).encode())
     lowest, highest = float(samples.min()), float(samples.max())
     silent = lowest == highest
@@ -162,7 +163,12 @@ def _frame_power(samples: np.ndarray) -> np.ndarray:
     size = min(_FFT, len(samples))
     window = _WINDOW if size == _FFT else np.hanning(size + 2)[1:-1].astype(np.float32)
     frames = samples[: len(samples) // size * size].reshape(-1, size)
+    frames = _at_most(_MAX_FRAMES, frames)
     return np.abs(scipy.fft.rfft(frames * window, _FFT)) ** 2 / np.square(window).sum()
+
+
+def _at_most(count: int, frames: np.ndarray) -> np.ndarray:
+    return frames[:: -(-len(frames) // count)]
 
 
 def _bandwidth(power: np.ndarray, rate: int) -> float:
@@ -173,7 +179,7 @@ def _bandwidth(power: np.ndarray, rate: int) -> float:
 
 def _noise_floor(power: np.ndarray, rate: int, scale: float) -> np.ndarray:
     """The 10th percentile over time of the power per hertz in each band."""
-    frames = power[:: -(-len(power) // _FLOOR_FRAMES)]
+    frames = _at_most(_FLOOR_FRAMES, power)
     first_bins = np.round(_BAND_EDGES_HZ * _FFT / rate).astype(int)
     first_bins = first_bins[: np.searchsorted(first_bins, _FFT // 2) + 1].clip(max=_FFT // 2)
     # A band narrower than a bin takes that bin, which is also what `reduceat` gives.

@@ -1,0 +1,217 @@
+"""What is wrong with a data set, found before any training."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic import console
+from bioacoustic.data.baselines import baselines
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.defaults import choose_audio_settings
+from bioacoustic.data.load import load_clips
+from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.splits import conflicting, make_folds
+from bioacoustic.data.survey import Survey, survey
+from bioacoustic.errors import InputError, listing
+from bioacoustic.overrides import data_settings
+from bioacoustic.settings import SplitSettings
+
+TINY_CLASS = 5
+_SHOWN = 10
+_FAULTS = {
+    "truncated": "Cut short, so only the audio that is there is used",
+    "silent": "Silent, with every sample the same",
+    "clipped": "Clipped, with the peaks flattened",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    files: list[str] = field(default_factory=list)
+    sets: list[list[str]] = field(default_factory=list)
+    """For copies, which clips hold the same audio."""
+    causes: list[str] = field(default_factory=list)
+    """For unreadable files, what is wrong with each."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    clips: int
+    classes: dict[str, int]
+    """The number of clips in each class."""
+    findings: list[Finding]
+    notes: list[str]
+    audio: dict[str, Any] | None = None
+    """The sample rate, band and window that `fit` would use."""
+    folds: dict[str, Any] | None = None
+    """`count`, `measures`, `meaning`, `leaks` and `untestable`, for the folds that `fit` would use."""
+    headline: str | None = None
+    baselines: dict[str, float] | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=2)
+
+    def show(self) -> None:
+        console.say(f"Clips: {self.clips:,}. Classes: {len(self.classes):,}.")
+        if self.audio:
+            text = "A fit would use {sample_rate:,} Hz, {low_hz:,g}–{high_hz:,g} Hz and {window:g} s windows."
+            console.say(text.format(**self.audio))
+        for finding in self.findings:
+            console.say(f"\n{finding.message}")
+            lines = [" = ".join(names) for names in finding.sets] or finding.causes or finding.files
+            for line in lines[:_SHOWN]:
+                console.say(f"  {line}")
+            if len(lines) > _SHOWN:
+                console.say(f"  and {len(lines) - _SHOWN:,} more, which --json lists")
+        console.say("" if self.findings else "\nNo problems found.\n")
+        for note in self.notes:
+            console.say(note)
+        if self.folds and self.baselines and self.headline:
+            console.say(
+                f"{self.headline.replace('_', ' ').capitalize()} to beat: "
+                f"{self.baselines['majority']:.1%} without the audio, "
+                f"{self.baselines['background']:.1%} from the background noise alone.\n{self.folds['meaning']}"
+            )
+
+
+def audit(data: str | Path, overrides: Sequence[str] = ()) -> Audit:
+    """Check labelled data. `overrides` are a recipe's `data` keys, such as `data.group=site`."""
+    clips, settings = load_clips(data_settings(data, overrides))
+    surveyed = survey(clips, ClipReader(clips, settings.channel))
+    found, notes = findings(clips, surveyed), clips.notes
+    total, sizes = len(clips), dict(zip(clips.classes, clips.targets.sum(axis=0).tolist(), strict=True))
+    if not len(surveyed.readable):
+        return Audit(total, sizes, found, notes)
+
+    clips, surveyed = clips.select(surveyed.readable), surveyed.select(surveyed.readable)
+    chosen = choose_audio_settings(settings, surveyed)
+    audio = chosen.model_dump(include={"sample_rate", "low_hz", "high_hz", "window"})
+    try:
+        folds = make_folds(clips, surveyed.copies, SplitSettings())
+    except InputError as error:
+        return Audit(total, sizes, [*found, Finding("no_folds", str(error))], notes, audio)
+    described = {name: getattr(folds, name) for name in ("measures", "meaning", "leaks", "untestable")}
+    return Audit(
+        total,
+        sizes,
+        found,
+        notes + folds.notes,
+        audio,
+        folds={"count": len(folds.names), **described},
+        headline="average_precision" if clips.multilabel else "accuracy",
+        baselines=baselines(clips, surveyed, folds),
+    )
+
+
+def findings(clips: ClipSet, survey: Survey) -> list[Finding]:
+    """Faults in the files, copies, and classes that are too small or too easy to give away."""
+    readable = clips.select(survey.readable), survey.select(survey.readable)
+    return [
+        *_faulty_files(clips, survey),
+        *_copies(*readable),
+        *_similar_labels(clips.classes),
+        *_weak_classes(*readable),
+    ]
+
+
+def _faulty_files(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
+    problems, files = survey.table["problem"], clips.table["file"]
+    if (bad := problems != "").any():
+        names = list(files[bad].unique())
+        message = f"Unreadable: {_count(len(names), 'file')}. data.skip_bad_files=true goes on without them."
+        yield Finding("unreadable", message, names, causes=list(problems[bad].unique()))
+    for kind, fault in _FAULTS.items():
+        if names := list(files[survey.table[kind]].unique()):
+            clip_count = _count(survey.table[kind].sum(), "clip")
+            within = f" in {_count(len(names), 'file')}" if survey.table[kind].sum() > len(names) else ""
+            yield Finding(kind, f"{fault}: {clip_count}{within}.", names)
+
+
+def _copies(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
+    names = np.array(
+        [
+            file if np.isnan(start) else f"{file} at {start:g} s"
+            for file, start in zip(clips.table["file"], clips.table["start"], strict=True)
+        ],
+        object,
+    )
+    identical = _sets(survey.identical)
+    copies = _sets(survey.copies)
+    conflicts = conflicting(clips, survey.copies)
+    for kind, description, sets in [
+        ("identical", "Identical audio", identical),
+        (
+            "near_copies",
+            "The same audio, but re-encoded, resampled, trimmed or changed in gain",
+            [rows for rows in copies if len(set(survey.identical[rows])) > 1],
+        ),
+        (
+            "conflicting_labels",
+            "The same audio under different labels",
+            [rows for rows in copies if conflicts[rows[0]]],
+        ),
+    ]:
+        if sets:
+            rows = np.concatenate(sets)
+            size = _count(len(sets), "pair")
+            if len(rows) > 2 * len(sets):
+                size = f"{len(rows):,} clips in {_count(len(sets), 'set')}"
+            files = list(clips.table["file"].iloc[rows].unique())
+            yield Finding(kind, f"{description}: {size}.", files, [list(names[rows]) for rows in sets])
+
+
+def _sets(ids: np.ndarray) -> list[np.ndarray]:
+    """The rows of each id that occurs more than once."""
+    rows = np.flatnonzero(pd.Series(ids).duplicated(keep=False))
+    return [rows[members] for members in pd.Series(rows).groupby(ids[rows], sort=False).indices.values()]
+
+
+def _similar_labels(classes: list[str]) -> Iterator[Finding]:
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        plain = "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+        spellings.setdefault(plain, []).append(name)
+    if alike := [" / ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
+        yield Finding(
+            "similar_labels",
+            f"Labels that differ only in case or spacing are separate classes: {listing(alike, 30)}. "
+            "data.labels can rename them.",
+        )
+
+
+def _weak_classes(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
+    rates, bandwidths = survey.table["sample_rate"].to_numpy(), survey.table["bandwidth"].to_numpy()
+    tiny, one_group, one_rate, one_bandwidth = [], [], [], []
+    for name, members in zip(clips.classes, clips.targets.T, strict=True):
+        if "group" in clips.table and clips.table["group"][members].nunique() == 1:
+            one_group.append(name)
+        if members.sum() < TINY_CLASS:
+            tiny.append(f"{name} ({members.sum()})")
+        if members.sum() < 2 or members.all():
+            continue
+        rate = rates[members][0]
+        low, high = np.quantile(bandwidths[members], [0.1, 0.9])
+        others = bandwidths[~members]
+        if (rates[members] == rate).all() and np.mean(rates[~members] == rate) < 0.5:
+            one_rate.append(f"{name} ({rate:,} Hz)")
+        elif high <= 2 * low and np.mean((others >= low / 1.2) & (others <= high * 1.2)) < 0.1:
+            one_bandwidth.append(f"{name} (up to {high:,.0f} Hz)")
+    for kind, description, classes in [
+        ("tiny_classes", f"Classes of under {TINY_CLASS} clips, too few for a reliable score", tiny),
+        ("one_group", "Classes from a single group, which cannot be tested on a new one", one_group),
+        ("one_sample_rate", "Classes that their sample rate may give away", one_rate),
+        ("one_bandwidth", "Classes that their recordings' bandwidth may give away", one_bandwidth),
+    ]:
+        if classes:
+            yield Finding(kind, f"{description}: {', '.join(classes)}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
