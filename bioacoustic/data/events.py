@@ -48,7 +48,7 @@ def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     classes = sorted(data.calls["label"].unique())
     if not 0 < len(classes) <= MAX_CLASSES:
         raise InputError(
-            f"{settings.path} marks {len(classes):,} kinds of call, and a detector needs 1 to {MAX_CLASSES:,}. "
+            f"{settings.path} marks {len(classes):,} classes, and a detector needs 1 to {MAX_CLASSES:,}. "
             "Check data.label, data.labels and data.other_labels."
         )
     window = settings.window or _window_for(data, settings)

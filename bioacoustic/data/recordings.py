@@ -11,6 +11,7 @@ import pandas as pd
 from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
 from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
+from bioacoustic.data.demo_recordings import demo_recordings
 from bioacoustic.data.matching import RecordingIndex
 from bioacoustic.data.sheets import TABLE_SUFFIXES
 from bioacoustic.errors import InputError, listing
@@ -53,7 +54,7 @@ def is_annotated(settings: DataSettings) -> bool:
 
 
 def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
-    path = Path(os.path.abspath(Path(settings.path or "").expanduser()))  # noqa: PTH100  Links stay links.
+    path = Path(os.path.abspath(Path(settings.path or demo_recordings()).expanduser()))  # noqa: PTH100  Links stay links.
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist.")
     folder = (

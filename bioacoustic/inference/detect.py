@@ -1,0 +1,183 @@
+"""Finding calls in long recordings."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import pandas as pd
+
+from bioacoustic import console
+from bioacoustic.audio.files import find_audio
+from bioacoustic.data.recordings import DETECTIONS
+from bioacoustic.errors import InputError, listing, suggest
+from bioacoustic.executor import run_jobs
+from bioacoustic.inference.detection.activity import activity_plot
+from bioacoustic.inference.detection.best_clips import clip_folders, save_best_clips
+from bioacoustic.inference.detection.clock import start_time
+from bioacoustic.inference.detection.jobs import Job, Searched
+from bioacoustic.inference.detection.output import OutputFolder
+from bioacoustic.inference.detection.search import Search
+from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
+from bioacoustic.inference.model import Model, load_model
+from bioacoustic.storage import csv_text, write_bytes
+
+Format = Literal["csv", "raven", "audacity"]
+
+
+@dataclass(frozen=True)
+class Detections:
+    events: pd.DataFrame
+    """`file`, `start`, `end`, `label`, `score`, and `time` if any file's name gives a clock time."""
+    thresholds: dict[str, float]
+    """The classes that were looked for."""
+    searched: int
+    """How many recordings were searched, now or by an earlier run."""
+    seconds: float
+    written: list[Path]
+    failed: dict[str, str]
+    notes: list[str]
+
+    def show(self) -> None:
+        length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
+        console.say(f"{len(self.events):,} detections in {self.searched:,} recording(s), {length} of audio.")
+        counts = self.events["label"].value_counts()
+        console.show_table(
+            ["class", "threshold", "detections"],
+            [(name, f"{threshold:g}", counts.get(name, 0)) for name, threshold in self.thresholds.items()],
+        )
+        for note in self.notes:
+            console.say(note)
+        console.say(f"Wrote {listing(self.written, 5)}.")
+
+
+def detect(
+    model: Model | str | Path,
+    audio: str | Path | Iterable[str | Path],
+    out: str | Path,
+    format: Format = "csv",
+    threshold: float | None = None,
+    hop: float | None = None,
+    save_clips: int = 0,
+    workers: int = 1,
+    cluster: str | None = None,
+) -> Detections:
+    """Search recordings, and folders of them, for the model's classes.
+
+    `out` gets `detections.csv`, and with `format` a Raven table or Audacity labels for each recording.
+    `threshold` replaces the model's own, `hop` is the seconds between windows, and `save_clips` is how many
+    of each class's best detections to save as audio. The same call again does only what is left.
+    """
+    if format not in get_args(Format):
+        raise InputError(f"There is no format '{format}'. {suggest(format, get_args(Format))}")
+    if save_clips < 0 or workers < 1:
+        raise InputError(
+            f"save_clips must be 0 or more and workers 1 or more, not {save_clips} and {workers}."
+        )
+    folder = OutputFolder(Path(out).expanduser())
+    inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
+    recordings = _find_recordings(inputs, folder.root)
+    loaded = load_model(model) if isinstance(model, str | Path) else model
+    search = Search.plan(loaded, threshold, hop)
+    write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
+
+    here = workers == 1 and cluster is None
+    sent = Path(model).expanduser().absolute() if isinstance(model, str | Path) and not here else loaded
+    jobs = {
+        path: Job(path.absolute(), sent, loaded.fingerprint, search, folder.state.absolute())
+        for path in recordings
+    }
+    results = {path: result for path, job in jobs.items() if (result := job.finished())}
+    notes = [f"{len(results):,} recording(s) were already done."] if results else []
+    left = [path for path in recordings if path not in results]
+    running = run_jobs(Job.run, [jobs[path] for path in left], workers=workers, cluster=cluster)
+    results |= dict(zip(left, console.track(running, "Recordings", len(left)), strict=True))
+    done = {path: results[path] for path in recordings if not results[path].failure}
+
+    events = _event_table(done)
+    names = output_names(recordings, inputs)
+    written = _write_summaries(folder, events, done, search)
+    if save_clips and len(events):
+        window = loaded.window / loaded.sample_rate
+        by_file = {str(path): name for path, name in names.items()}
+        written.append(save_best_clips(events, by_file, folder.root, save_clips, window, loaded.channel))
+    if format != "csv":
+        written += [_write_labels(folder, format, path, names[path], done[path], loaded) for path in done]
+    return Detections(
+        events,
+        search.thresholds,
+        searched=len(done),
+        seconds=sum(result.seconds for result in done.values()),
+        written=written,
+        failed={str(path): results[path].failure for path in recordings if path not in done},
+        notes=notes + _cautions(loaded, search, done, folder),
+    )
+
+
+def _find_recordings(inputs: list[Path], out: Path) -> list[Path]:
+    """Each recording once, without the clips that an earlier run saved under the folders searched."""
+    asked = [path.resolve() for path in inputs]
+    saved = [f.resolve() for f in clip_folders(out) if not any(p.is_relative_to(f.resolve()) for p in asked)]
+    distinct: dict[str, Path] = {}
+    for path in find_audio(inputs):
+        if not any(path.resolve().is_relative_to(folder) for folder in saved):
+            distinct.setdefault(os.path.normpath(path.absolute()), path)
+    if not any(path.exists() for path in distinct.values()):
+        raise InputError(f"There are no recordings at {listing(inputs) or 'the paths given'}.")
+    return list(distinct.values())
+
+
+def _event_table(done: dict[Path, Searched]) -> pd.DataFrame:
+    rows = [(str(path), *event) for path, result in done.items() for event in result.events]
+    events = pd.DataFrame(rows, columns=["file", "start", "end", "label", "score"])
+    events = events.astype({"start": float, "end": float, "score": float})
+    if clocks := {str(path): start for path in done if (start := start_time(path))}:
+        began = pd.to_datetime(events["file"].map(clocks.get))
+        events["time"] = (began + pd.to_timedelta(events["start"], unit="s")).dt.round("ms")
+    return events
+
+
+def _write_summaries(
+    folder: OutputFolder, events: pd.DataFrame, done: dict[Path, Searched], search: Search
+) -> list[Path]:
+    written = [folder.write(Path(DETECTIONS), ".csv", _encoded(csv_text(events)))]
+    if recorded := [(start, result.seconds) for path, result in done.items() if (start := start_time(path))]:
+        plot = activity_plot(events.dropna(subset="time"), list(search.thresholds), recorded)
+        written.append(folder.write(Path("activity"), ".png", plot))
+    return written
+
+
+def _write_labels(
+    folder: OutputFolder, format: Format, path: Path, name: Path, result: Searched, model: Model
+) -> Path:
+    events = pd.DataFrame(result.events, columns=["start", "end", "label", "score"])
+    stem = name.with_name(f"{name.name}.{DETECTIONS}")
+    if format == "audacity":
+        return folder.write(stem, ".txt", _encoded(audacity_text(events)))
+    low, high = (min(edge, result.sample_rate / 2) for edge in model.band)
+    channel = model.channel if isinstance(model.channel, int) else 1
+    return folder.write(stem, ".selections.txt", _encoded(raven_text(events, path, channel, (low, high))))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")  # A file name that is not UTF-8 keeps its bytes.
+
+
+def _cautions(model: Model, search: Search, done: dict[Path, Searched], folder: OutputFolder) -> list[str]:
+    rates = sorted({result.sample_rate for result in done.values()})
+    notes = [warning for rate in rates if (warning := model.band_warning(rate))]
+    if passed_over := [name for name in model.classes if name not in search.thresholds]:
+        notes.append(f"Taken as background and not reported: {listing(passed_over)}.")
+    elif not model.multilabel:
+        notes.append(
+            "This model must give every sound one of its classes, so it also reports plain background. "
+            "Train it with a class named `noise`, or train the `detector` recipe on annotations."
+        )
+    if cut := [path for path, result in done.items() if result.truncated]:
+        notes.append(f"Cut short, and searched as far as they go: {listing(cut, 3)}.")
+    if folder.diverted:
+        notes.append(
+            f"Your own files have the usual names, so these were numbered: {listing(folder.diverted, 3)}."
+        )
+    return notes

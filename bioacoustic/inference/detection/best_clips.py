@@ -1,0 +1,51 @@
+"""The best detections as audio files, in a folder per class."""
+
+import io
+import re
+from itertools import count
+from pathlib import Path
+
+import pandas as pd
+import soundfile
+
+from bioacoustic.audio.decode import Channel, read
+from bioacoustic.storage import digest, write_bytes
+
+# Names the detections that a folder of clips was made from. Beside it, `_FINISHED` says that all are there.
+_MARK, _FINISHED = ".detections-", ".finished"
+_MOST_WINDOWS = 10
+
+
+def save_best_clips(
+    events: pd.DataFrame, names: dict[str, Path], out: Path, per_class: int, window: float, channel: Channel
+) -> Path:
+    """Write to `clips`, or `clips-2` and so on if that holds others, which the user may have checked."""
+    best = events.sort_values("score", ascending=False, kind="stable").groupby("label").head(per_class)
+    mark = _MARK + digest(best.to_csv(), window, channel)
+    folders = (out / ("clips" if number == 1 else f"clips-{number}") for number in count(1))
+    folder = next(folder for folder in folders if not folder.exists() or (folder / mark).exists())
+    if (folder / _FINISHED).exists():
+        return folder
+    write_bytes(folder / mark, b"")
+    for rank, event in enumerate(best.itertuples(), start=1):
+        middle = (event.start + event.end) / 2
+        length = min(max(event.end - event.start, window), _MOST_WINDOWS * window)
+        start = max(middle - length / 2, 0)
+        samples, rate = read(event.file, start, start + length, channel)
+        wav = io.BytesIO()
+        soundfile.write(wav, samples, rate, "FLOAT", format="WAV")
+        name = f"{rank:04}_{_safe('_'.join(names[event.file].parts))}_{event.start:.2f}s.wav"
+        write_bytes(folder / _safe(event.label) / name, wav.getvalue())
+    write_bytes(folder / _FINISHED, b"")
+    return folder
+
+
+def clip_folders(out: Path) -> list[Path]:
+    return [mark.parent for mark in out.glob(f"clips*/{_MARK}*")]
+
+
+def _safe(text: str) -> str:
+    """The text as one file name that every system allows. Text that had to change stays distinct."""
+    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).encode()[-150:].decode(errors="ignore").strip(". ")
+    reserved = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", safe, re.IGNORECASE)
+    return safe if safe == text and not reserved else f"{digest(text)[:4]}_{safe}"

@@ -1,0 +1,58 @@
+"""Events as the text that spreadsheets, Raven and Audacity open."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from bioacoustic.storage import csv_text
+
+
+def raven_text(events: pd.DataFrame, recording: Path, channel: int, band: tuple[float, float]) -> str:
+    table = pd.DataFrame(
+        {
+            "Selection": range(1, len(events) + 1),
+            "View": "Spectrogram 1",
+            "Channel": channel,
+            "Begin Time (s)": events["start"].map("{:.4f}".format),
+            "End Time (s)": events["end"].map("{:.4f}".format),
+            "Low Freq (Hz)": float(band[0]),
+            "High Freq (Hz)": float(band[1]),
+            "Label": events["label"].map(_one_line),
+            "Confidence": events["score"].map("{:.4f}".format),
+            "Begin Path": str(recording.absolute()),
+            "File Offset (s)": events["start"].map("{:.4f}".format),
+        }
+    )
+    return csv_text(table, "\t")
+
+
+def audacity_text(events: pd.DataFrame) -> str:
+    return "".join(f"{e.start:.6f}\t{e.end:.6f}\t{_one_line(e.label)}\n" for e in events.itertuples())
+
+
+def _one_line(label: str) -> str:
+    return " ".join(label.split())
+
+
+def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]:
+    """A distinct relative name for each recording, which mirrors the folders under the inputs."""
+    folders = [_full(path if path.is_dir() else path.parent).parts for path in inputs]
+    shared = [*(len(set(level)) == 1 for level in zip(*folders, strict=False)), False].index(False)
+    names = {}
+    for recording in recordings:
+        # With inputs on two Windows drives nothing is shared, and `C:\` becomes the folder `C`.
+        parts = _full(recording).parts[shared:]
+        names[recording] = (
+            Path(*parts) if shared else Path(parts[0].strip(":\\").replace("\\", "_"), *parts[1:])
+        )
+    stems = Counter(str(name.with_suffix("")).casefold() for name in names.values())
+    return {
+        recording: name.with_suffix("") if stems[str(name.with_suffix("")).casefold()] == 1 else name
+        for recording, name in names.items()
+    }
+
+
+def _full(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))

@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from bioacoustic.data.annotations import annotation_format, read_annotations
+from bioacoustic.errors import InputError
+
+RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", **columns):
+        (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+        return read_annotations(tmp_path / "a.txt", columns)
+
+    return read
+
+
+def test_real_annotation_files_read_as_expected(shared_data):
+    expected = pd.read_csv(shared_data / "inputs" / "annotations_expected.csv")
+    assert len(expected) >= 13
+    for row in expected.itertuples():
+        events = read_annotations(shared_data / "inputs" / "annotations" / row.file)
+        assert len(events) == row.events, row.file
+        if row.events:
+            first = events[["start", "end"]].iloc[0].tolist()
+            assert first == pytest.approx([row.first_start_s, row.first_end_s], abs=1e-3), row.file
+
+
+def test_a_waveform_and_spectrogram_pair_is_one_event_with_the_spectrogram_band(read):
+    events = read(
+        f"{RAVEN}\tSpecies\n1\tWaveform 1\t1\t1\t2\t0\t24000\towl\n1\tSpectrogram 1\t1\t1\t2\t300\t900\towl\n"
+    )
+    assert events[["start", "end", "low_hz", "high_hz", "label"]].values.tolist() == [[1, 2, 300, 900, "owl"]]
+
+
+def test_times_in_a_multi_file_table_are_within_each_recording(read):
+    events = read(
+        f"{RAVEN}\tBegin File\tFile Offset (s)\n"
+        "1\tSpectrogram 1\t1\t1.23456\t2\t1\t9\ta.wav\t1.2346\n2\tSpectrogram 1\t1\t65\t67\t1\t9\tb.wav\t5\n"
+    )
+    assert events[["recording", "start", "end"]].values.tolist() == [["a.wav", 1.23456, 2], ["b.wav", 5, 7]]
+
+
+def test_the_label_column_is_named_or_else_the_first_of_the_users_own(read):
+    text = f"{RAVEN}\tPeak Power (dB)\tvariant\tquality\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t80\tB\tgood\n"
+    assert read(text)["label"].tolist() == ["B"]
+    assert read(text).attrs["label"] == "variant"
+    assert read(text, label="Quality")["label"].tolist() == ["good"]
+    with pytest.raises(InputError, match="Did you mean 'quality'"):
+        read(text, label="qualty")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_audacity_points_frequency_lines_and_decimal_commas(read, encoding):
+    events = read(
+        "1,500000\t1,500000\tchouette é\r\n\\\t440,0\t440,0\r\n2,0\t3,25\r\n\\\t100,5\t900,0\r\n", encoding
+    )
+    assert events[["start", "end", "label"]].values.tolist() == [[1.5, 1.5, "chouette é"], [2, 3.25, ""]]
+    np.testing.assert_array_equal(events[["low_hz", "high_hz"]], [[np.nan, np.nan], [100.5, 900]])
+
+
+@pytest.mark.parametrize("text", ["", RAVEN + "\n", "file,start,end,label\n"])
+def test_files_with_no_events(read, text):
+    assert read(text).empty
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1\t2\ta\n5\t4\tb\n", "line 2: the event ends before it starts"),
+        ("1\t2\ta\nsome words\n", "line 2: Audacity labels are"),
+        ("file,start,end\na.wav,-1,2\n", "line 2: the event starts before 0"),
+        ("file,start,end\na.wav,1,\n", "line 2: give both"),
+        ("file,start,end\na.wav,1,2\n,3,4\n", "line 3: 'file' is empty"),
+        ("file,start,end\na.wav,soon,2\n", "line 2: start is 'soon'"),
+        ("file,label\na.wav,owl\n", "data.task=classify"),
+        (
+            f"{RAVEN}\tBegin File\n1\tS\t1\t1\t2\t3\t4\ta.wav\n2\tS\t1\t61\t62\t3\t4\tb.wav\n",
+            "Add File Offset",
+        ),
+        (f"{RAVEN}\tFile Offset (s)\n1\tS\t1\t61\t62\t3\t4\t1\n", "Add Begin File"),
+    ],
+)
+def test_bad_files_are_refused_with_the_cause(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("0.5\t1\ta\n", "audacity"), (RAVEN, "raven"), ("file,start,end\n", "table")]
+)
+def test_the_format_comes_from_the_content(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+    assert annotation_format(tmp_path / "a.csv") == expected

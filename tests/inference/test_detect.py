@@ -1,0 +1,270 @@
+import os
+import tracemalloc
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import crowsetta
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bioacoustic.data.annotations import read_annotations
+from bioacoustic.errors import InputError
+from bioacoustic.inference.detect import detect
+from bioacoustic.inference.detection import search
+from bioacoustic.inference.detection.activity import hourly_rates
+from bioacoustic.inference.detection.clock import start_time
+from bioacoustic.inference.detection.tables import audacity_text, raven_text
+from bioacoustic.inference.evaluate_detections import evaluate_detections
+from bioacoustic.settings import DataSettings
+
+RATE = 1000
+
+
+@dataclass
+class LoudnessModel:
+    """Scores a window by its loudest sample, and counts the windows that it is given."""
+
+    classes: list = field(default_factory=lambda: ["click", "noise"])
+    fingerprint: str = "one"
+    scored: int = 0
+    stop_after: float = np.inf
+    multilabel = False
+    thresholds = (0.5, 0.5)
+    sample_rate, window, hop, band, channel = RATE, RATE, RATE // 4, (50, 450), "first"
+
+    def score_windows(self, windows):
+        self.scored += len(windows)
+        if self.scored > self.stop_after:
+            raise KeyboardInterrupt
+        peaks = np.array([np.abs(window).max() for window in windows]).clip(0, 1)
+        return np.column_stack([peaks, 1 - peaks])
+
+    def band_warning(self, native_rate):
+        return None
+
+
+def record(path, seconds=20, clicks=(), rate=RATE, level=0.9):
+    samples = np.random.default_rng(0).uniform(-0.01, 0.01, round(seconds * rate))
+    for time in clicks:
+        samples[round(time * rate) :][: rate // 100] = level
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate)
+    return path
+
+
+def middles(result):
+    return ((result.events["start"] + result.events["end"]) / 2).tolist()
+
+
+def test_a_click_late_in_a_resampled_recording_is_placed_within_a_hop(tmp_path):
+    audio = record(tmp_path / "a.wav", 3510, [3500], rate=1102)
+    assert middles(detect(LoudnessModel(), audio, tmp_path / "out", hop=0.1)) == [
+        pytest.approx(3500, abs=0.1)
+    ]
+
+
+def test_calls_two_seconds_apart_and_at_either_end_are_each_found(tmp_path):
+    clicks = [0.05, 8, 10, 20.2]
+    events = detect(LoudnessModel(), record(tmp_path / "a.wav", 20.3, clicks), tmp_path / "out").events
+    assert list(events) == ["file", "start", "end", "label", "score"]
+    assert ((events["start"] <= clicks) & (events["end"] >= clicks) & (events["end"] <= 20.3)).all()
+    assert (events["end"] - events["start"]).iloc[1:3].max() <= 0.5
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / "detections.csv"), events, check_dtype=False)
+
+
+def test_a_recording_shorter_than_the_window_is_searched(tmp_path):
+    events = detect(LoudnessModel(), record(tmp_path / "a.wav", 0.3, [0.1]), tmp_path / "out").events
+    assert events[["start", "end"]].values.tolist() == [[0, 0.3]]
+
+
+@pytest.mark.parametrize("level", [0, 0.25])
+def test_digital_silence_gives_no_detection(tmp_path, level):
+    soundfile.write(tmp_path / "a.wav", np.full(30_000, level), 3000)
+    model = LoudnessModel(classes=["click", "quiet"])
+    assert detect(model, tmp_path / "a.wav", tmp_path / "out", format="raven", save_clips=3).events.empty
+    assert model.scored == 0
+
+
+def test_events_do_not_depend_on_the_batch_size(tmp_path, monkeypatch):
+    audio = record(tmp_path / "a.wav", 70, [3, 29.99, 60], rate=2205)
+    usual = detect(LoudnessModel(), audio, tmp_path / "usual").events
+    monkeypatch.setattr(search, "BATCH_WINDOWS", 3)
+    assert len(usual) == 3 and detect(LoudnessModel(), audio, tmp_path / "small").events.equals(usual)
+
+
+def test_memory_does_not_grow_with_the_recording(tmp_path):
+    peaks = []
+    for seconds in (200, 2000):
+        audio, model = record(tmp_path / f"{seconds}.wav", seconds, [5]), LoudnessModel()
+        tracemalloc.start()
+        search.search_recording(model, audio, search.Search.plan(model, hop=1))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]
+
+
+def test_crowsetta_reads_the_tables_and_same_names_do_not_collide(tmp_path):
+    times = {"x/a.wav": 3, "y/a.wav": 6, "y/a.flac": 9}
+    for name, time in times.items():
+        record(tmp_path / "in" / name, clicks=[time, 15])
+    for format in ("raven", "audacity"):
+        detect(LoudnessModel(), tmp_path / "in", tmp_path / "out", format=format)
+
+    for (name, time), stem in zip(times.items(), ["x/a", "y/a.wav", "y/a.flac"], strict=True):
+        raven = crowsetta.formats.bbox.Raven.from_file(
+            tmp_path / "out" / f"{stem}.detections.selections.txt", "Label"
+        )
+        box = raven.to_bbox()[0]
+        assert box.onset <= time <= box.offset and (box.low_freq, box.high_freq, box.label) == (
+            50,
+            450,
+            "click",
+        )
+        assert set(raven.df["Begin Path"]) == {str(tmp_path / "in" / name)}
+        labels = crowsetta.formats.seq.AudSeq.from_file(tmp_path / "out" / f"{stem}.detections.txt")
+        assert labels.start_times[0] == box.onset and list(labels.labels) == ["click", "click"]
+
+
+LABELS = st.text(st.characters(categories=["L", "N", "P", "S"], max_codepoint=0x3FF), min_size=1, max_size=8)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 10**8), st.integers(1, 10**5), LABELS), max_size=6, unique_by=lambda e: e[0]
+    )
+)
+def test_written_events_read_back_as_annotations(tmp_path_factory, rows):
+    events = pd.DataFrame(
+        [(start / 1e4, (start + length) / 1e4, label, 0.5) for start, length, label in rows],
+        columns=["start", "end", "label", "score"],
+    )
+    path = tmp_path_factory.getbasetemp() / "round trip.txt"
+    for text in (audacity_text(events), raven_text(events, Path("a.wav"), 1, (0, 500))):
+        path.write_bytes(text.encode())
+        assert (
+            read_annotations(path)[["start", "end", "label"]].values.tolist() == events.values[:, :3].tolist()
+        )
+
+
+def test_a_killed_run_resumes_and_changes_redo_it(tmp_path):
+    for name in "abc":
+        record(tmp_path / "in" / f"{name}.wav", clicks=[5])
+    each = 77
+
+    def scored(model, **options):
+        result = detect(model, tmp_path / "in", tmp_path / "out", **options)
+        assert len(result.events) == 3
+        return model.scored / each
+
+    with pytest.raises(KeyboardInterrupt):
+        scored(LoudnessModel(stop_after=2.5 * each))
+    assert not (tmp_path / "out" / "detections.csv").exists()
+    assert scored(LoudnessModel()) == 1
+    assert scored(LoudnessModel(), format="raven") == 0
+    os.utime(record(tmp_path / "in" / "a.wav", clicks=[9]), (1e9, 1e9))
+    assert scored(LoudnessModel()) == 1
+    next((tmp_path / "out" / ".bioacoustic" / "searched").iterdir()).write_bytes(b"{")
+    assert scored(LoudnessModel()) == 1
+    assert scored(LoudnessModel(), threshold=0.6) == 3
+    assert scored(LoudnessModel(fingerprint="two"), threshold=0.6) == 3
+
+
+def test_bad_files_are_listed_and_the_rest_finish(tmp_path):
+    record(tmp_path / "good.wav", clicks=[5])
+    (tmp_path / "junk.wav").write_bytes(b"junk")
+    soundfile.write(tmp_path / "nan.wav", np.append(np.ones(50_000), np.nan), RATE, "FLOAT")
+    result = detect(LoudnessModel(), [tmp_path, tmp_path / "gone.wav"], tmp_path / "out")
+    assert sorted(Path(file).name for file in result.failed) == ["gone.wav", "junk.wav", "nan.wav"]
+    assert middles(result) == [pytest.approx(5, abs=0.25)]
+
+
+def test_the_users_files_and_edits_are_never_replaced(tmp_path):
+    record(tmp_path / "a.wav", clicks=[5])
+    (tmp_path / "detections.csv").write_bytes(b"mine")
+    detect(LoudnessModel(), tmp_path, tmp_path, format="audacity")
+    assert (tmp_path / "detections.csv").read_bytes() == b"mine"
+
+    (tmp_path / "a.detections.txt").write_bytes(b"reviewed")
+    detect(LoudnessModel(), tmp_path, tmp_path, format="audacity")
+    assert not (tmp_path / "a.detections-2.txt").exists()
+    detect(LoudnessModel(), tmp_path, tmp_path, format="audacity", hop=1)
+    assert (tmp_path / "a.detections.txt").read_bytes() == b"reviewed"
+    assert read_annotations(tmp_path / "a.detections-2.txt")["start"].tolist() == [5]
+    assert pd.read_csv(tmp_path / "detections-2.csv")["start"].tolist() == [5]
+
+
+def test_the_best_clips_are_saved_once_and_not_searched(tmp_path):
+    record(tmp_path / "faint.wav", clicks=[5], level=0.6)
+    record(tmp_path / "loud.wav", clicks=[7], rate=2000)
+    model = LoudnessModel(classes=["../up", "noise"])
+    detect(model, tmp_path, tmp_path, save_clips=1)
+    (clip,) = (tmp_path / "clips").glob("*/*.wav")
+    samples, rate = soundfile.read(clip)
+    assert "loud" in clip.name and rate == len(samples) == 2000 and samples.max() > 0.89
+
+    clip.unlink()
+    assert detect(model, tmp_path, tmp_path, save_clips=1).searched == 2 and not clip.exists()
+    detect(model, tmp_path, tmp_path, save_clips=2)
+    assert len(list((tmp_path / "clips-2").glob("*/*.wav"))) == 2
+    assert detect(model, tmp_path, tmp_path).searched == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("20210502_040000.WAV", datetime(2021, 5, 2, 4)),
+        ("5E90A4D4.WAV", datetime(2020, 4, 10, 16, 54, 44)),
+        ("S4A03895_20190522_060000.wav", datetime(2019, 5, 22, 6)),
+        ("SITE_0+1_20130511$051000.wav", datetime(2013, 5, 11, 5, 10)),
+        ("7817.230831000102.wav", datetime(2023, 8, 31, 0, 1, 2)),
+        ("20210502_040000T.WAV", None),
+        ("20211302_040000.wav", None),
+        ("6102500A.wav", None),
+    ],
+)
+def test_recorders_names_give_the_start_time(name, expected):
+    assert start_time(Path(name)) == expected
+
+
+def test_events_get_a_clock_time_and_an_activity_plot(tmp_path):
+    record(tmp_path / "20240531_235955.WAV", clicks=[10])
+    record(tmp_path / "unnamed.wav", clicks=[10])
+    result = detect(LoudnessModel(classes=["$\\鳥$", "noise"]), tmp_path, tmp_path / "out", hop=1)
+    assert result.events["time"].tolist() == [pd.Timestamp("2024-06-01 00:00:05"), pd.NaT]
+    assert (tmp_path / "out" / "activity.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_activity_is_per_recorded_hour_and_blank_where_nothing_was_recorded():
+    times = pd.Series(pd.to_datetime(["2024-06-01 05:50", "2024-06-01 05:55"]))
+    rates = hourly_rates(times, [(datetime(2024, 6, 1, 5, 45), 1800), (datetime(2024, 6, 3), 60)])
+    assert rates.shape == (24, 3) and rates.notna().sum().tolist() == [2, 0, 1]
+    assert rates.iloc[5:7, 0].tolist() == [8, 0]
+
+
+@pytest.mark.parametrize(
+    "options", [{"threshold": 50}, {"hop": 0}, {"hop": 2}, {"hop": np.nan}, {"format": "xml"}, {"workers": 0}]
+)
+def test_bad_options_are_refused_before_anything_is_written(tmp_path, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        detect(LoudnessModel(), record(tmp_path / "a.wav"), tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_evaluation_counts_found_missed_and_false(tmp_path, capsys):
+    record(tmp_path / "a.wav", 36, clicks=[5, 10, 20])
+    (tmp_path / "a.txt").write_text(
+        "5\t5.1\tclick\n10\t10\tclick\n30\t31\tclick\n1\t2\tfrog\n", encoding="utf-8"
+    )
+    result = evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path)))
+    assert [result.metrics[key] for key in ("found", "missed", "false_alarms")] == [2, 1, 1]
+    assert result.metrics["false_alarms_per_hour"] == 100
+    result.show()
+    assert "2 of 3 calls found" in (text := capsys.readouterr().out) and "does not detect frog" in text
+
+    with pytest.raises(InputError, match=r"data\.labels"):
+        evaluate_detections(LoudnessModel(classes=["owl", "noise"]), DataSettings(path=str(tmp_path)))
