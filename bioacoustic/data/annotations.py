@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -35,11 +36,15 @@ _LABEL = (
     *("common name", "species code", "tags", "category"),
 )
 _RAVEN_OWN = ("Selection", "View", "Channel")
-_KNOWN = (*_RECORDING, *_START, *_END, *_DURATION, *_OFFSET, *_LOW, *_HIGH, *_LABEL, *_RAVEN_OWN)
+_KNOWN = tuple(
+    name
+    for alike in zip_longest(_START, _END, _LABEL, _RECORDING, _DURATION, _OFFSET, _LOW, _HIGH, _RAVEN_OWN)
+    for name in filter(None, alike)
+)  # Interleaved, because messages show the first few.
 
 # Raven's measurements carry a unit in brackets, or say where and when a selection begins or ends.
 _MEASUREMENT = re.compile(r".*\(.*\)$|(begin|beg|end) |(selection|view|channel)$", re.IGNORECASE)
-_AUDACITY_START = re.compile(r"\s*-?\d[\d.,e+-]* *\t *-?\d[\d.,e+-]* *(\t|\r|\n|$)")
+_AUDACITY_START = re.compile(r"\s*-?\d[\d.,eE+-]* *\t")
 _RAVEN_HEADER = re.compile(r"(begin[\W_]*time|file[\W_]*offset)[\W_]*s\b", re.IGNORECASE)
 
 
@@ -81,6 +86,7 @@ def read_annotations(path: Path, columns: Mapping[str, str | None] | None = None
     ]:
         if wrong.any():
             raise InputError(f"{path}, line {wrong.idxmax()}: the event {problem}. Correct or remove it.")
+    events["label"] = events["label"].astype(object).str.normalize("NFC")
     # Audacity writes -1 for an unset bound, and one frequency twice for a click on the spectrogram.
     events.loc[~((events["low_hz"] >= 0) & (events["high_hz"] > events["low_hz"])), ["low_hz", "high_hz"]] = (
         np.nan
@@ -119,8 +125,8 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
         raise InputError(f"{path}, line {unnamed.idxmax()}: '{recording}' is empty. Name the recording.")
     events["start"], events["end"] = _times(table, events["recording"], path)
     events["low_hz"], events["high_hz"] = _measured(table, _LOW, path), _measured(table, _HIGH, path)
-    is_raven = find_column(table, ["Selection"]) is not None
-    events["channel"] = _measured(table, ["Channel"] if is_raven else [], path)
+    selection = find_column(table, ["Selection"])
+    events["channel"] = _measured(table, ["Channel"] if selection else [], path)
 
     label = _chosen_column(table, "label", named, path) or find_column(table, _LABEL)
     if label is None and len(table):
@@ -136,10 +142,11 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
             events[key] = table[name]
 
     # Raven repeats a selection for each view. A waveform's row may span every frequency.
-    if is_raven and (view := find_column(table, ["View"])):
+    if selection:
+        view = find_column(table, ["View"]) or selection
         order = table[view].str.lower().str.startswith("waveform").sort_values(kind="stable").index
-        repeated = events.loc[order].duplicated(["recording", "start", "end", "channel", "label"])
-        events = events.drop(repeated.index[repeated])
+        keys = events[["recording", "start", "end", "channel"]].assign(selection=table[selection])
+        events = events.drop(order[keys.loc[order].duplicated()])
     return events
 
 

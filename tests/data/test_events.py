@@ -82,6 +82,7 @@ def test_only_recordings_that_were_listened_to_are_background(make):
 
 def test_detections_and_predictions_among_annotations_are_not_read(make):
     files = {"a.wav": 9, "a.txt": "1\t2\towl\n", "a.detections.txt": "5\t6\tguess\n"}
+    files["README.txt"] = "Owls, recorded in May."
     files["run/predictions.csv"] = "file,start,end,label,predicted\na.wav,3,4,guess,guess\n"
     assert labelled(make(files)) == [["a.wav", "owl"]]
 

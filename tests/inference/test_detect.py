@@ -82,7 +82,7 @@ def test_a_recording_shorter_than_the_window_is_searched(tmp_path):
     assert events[["start", "end"]].values.tolist() == [[0, 0.3]]
 
 
-@pytest.mark.parametrize("level", [0, 0.25])
+@pytest.mark.parametrize("level", [0.0, 0.25])
 def test_digital_silence_gives_no_detection(tmp_path, level):
     soundfile.write(tmp_path / "a.wav", np.full(30_000, level), 3000)
     model = LoudnessModel(classes=["click", "quiet"])
