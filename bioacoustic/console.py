@@ -44,6 +44,11 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console.print(table)
 
 
+def hide_progress() -> None:
+    """For worker processes, whose bars would fight over one terminal."""
+    _bars.disable = True
+
+
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator["Bar"]:
     """A bar with the time left. Bars nest, and are drawn only on a terminal."""

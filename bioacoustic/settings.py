@@ -8,6 +8,8 @@ MAX_SAMPLE_RATE = 2_000_000
 MAX_WINDOW_SAMPLES = 2**24
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+Units = Annotated[int, Field(ge=1, le=16_384)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):

@@ -1,0 +1,153 @@
+"""What a component of each slot takes and gives."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from bioacoustic.pipeline.padding import Padded, Streams, full, zero_padding
+
+Signal = Literal["waveform", "spectrogram"]
+Batches = Callable[[], Iterator[Streams]]
+"""Each call goes through the training folds once, in a shuffled order."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the framework knows and a recipe never types. It is every constructor's first argument."""
+
+    sample_rate: int
+    window: int
+    """Samples in a full window."""
+    low_hz: float
+    high_hz: float
+    classes: int
+    multilabel: bool = False
+    width: int = 1
+    """The bands or features that come in."""
+    steps: int = 0
+    """The frames or steps that come in for a full window."""
+    after_learning: bool = False
+    """Whether an earlier component is trained by gradient."""
+    saved: Path | None = None
+    """When a saved model is being loaded, this component's folder in it. Then nothing may be downloaded."""
+
+
+class Component(nn.Module):
+    """A step of the pipeline.
+
+    It is frozen unless it has parameters that require gradients or overrides `adapt`. Most components
+    write only `__init__` and `forward`. One that is partly frozen also overrides `frozen_part`,
+    `learning_part` and `frozen_state`, so that the frozen part is cached.
+    """
+
+    slot: ClassVar[str]
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+
+    @classmethod
+    def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
+        """Raise SettingError if these arguments, or this kind of input, cannot work."""
+
+    def adapt(self, batches: Batches) -> None:
+        """Fit without labels. `batches` gives what `learning_part` would be given."""
+
+    def save_files(self, folder: Path) -> None:
+        """Write whatever is not in the state dict. It comes back as `context.saved`."""
+
+    @property
+    def adapts(self) -> bool:
+        return type(self).adapt is not Component.adapt
+
+    @property
+    def learns(self) -> bool:
+        return self.adapts or any(parameter.requires_grad for parameter in self.parameters())
+
+    def step(self, batch: Padded) -> Padded:
+        """`forward`, between batches whose last axis is time."""
+        raise NotImplementedError
+
+    def frozen_part(self, batch: Padded) -> Streams:
+        return [batch]
+
+    def learning_part(self, streams: Streams) -> Padded:
+        return self.step(streams[0])
+
+    def frozen_state(self) -> Any:
+        """What the frozen work depends on besides arguments and code. None if there is no such work."""
+        return None if self.learns else weights_digest(self)
+
+
+def weights_digest(module: nn.Module) -> str:
+    summary = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        summary.update(name.encode())
+        summary.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return summary.hexdigest()[:32]
+
+
+class Frontend(Component):
+    """`forward(waves [batch, samples], lengths)` gives `(features [batch, bands, frames], lengths)`."""
+
+    slot = "frontend"
+    gives: ClassVar[Signal] = "spectrogram"
+
+    def step(self, batch: Padded) -> Padded:
+        # Inside a `parallel` encoder the waves arrive as one band.
+        features, lengths = self(batch.values.flatten(1), batch.lengths)
+        return Padded(zero_padding(features, lengths), lengths)
+
+
+class Encoder(Component):
+    """`forward(features [batch, bands, frames], lengths)` gives `(sequence [batch, steps, width], lengths)`."""
+
+    slot = "encoder"
+    takes: ClassVar[Signal | None] = None
+
+    def step(self, batch: Padded) -> Padded:
+        sequence, lengths = self(*batch)
+        return Padded(zero_padding(sequence.transpose(1, 2), lengths), lengths)
+
+
+class Head(Component):
+    """`forward(sequence [batch, steps, width], lengths)` gives an embedding, `[batch, width]`."""
+
+    slot = "head"
+
+    def step(self, batch: Padded) -> Padded:
+        return full(self(batch.values.transpose(1, 2), batch.lengths)[..., None])
+
+
+class Classifier(Component):
+    """`forward(embedding [batch, width])` gives logits, `[batch, classes]`."""
+
+    slot = "classifier"
+
+    def step(self, batch: Padded) -> Padded:
+        return full(self(batch.values[..., 0])[..., None])
+
+
+class Augmentation(nn.Module):
+    """`forward(waves [batch, samples], lengths, targets [batch, classes])` gives the same three, changed.
+
+    It sees training batches only. Random numbers must come from torch, which the recipe seeds.
+    """
+
+    slot: ClassVar[str] = "augmentation"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+
+
+class Loss(nn.Module):
+    """`forward(logits [batch, classes], targets [batch, classes])` gives one loss per row."""
+
+    slot: ClassVar[str] = "loss"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()

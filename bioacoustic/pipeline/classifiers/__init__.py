@@ -1,0 +1,1 @@
+"""Classifiers: an embedding to class scores."""

@@ -1,0 +1,68 @@
+"""Ridge and logistic regression."""
+
+import warnings
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.estimator import Estimator, Examples
+from bioacoustic.registry import register
+
+Searchable = PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1, max_length=100)]
+
+
+class Linear(Estimator):
+    weight: Tensor
+    bias: Tensor
+
+    def decide(self, features: Tensor) -> Tensor:
+        return features @ self.weight.T + self.bias
+
+
+@register("ridge")
+class Ridge(Linear):
+    """Ridge regression onto the labels. `alpha` is the penalty per feature; a list is searched."""
+
+    def __init__(self, context: Context, alpha: Searchable = 0.2) -> None:
+        super().__init__(context, alpha=alpha)
+
+    def fit(self, examples: Examples, **setting: Any) -> None:
+        from sklearn import linear_model
+
+        ridge = linear_model.Ridge(setting["alpha"] * self.context.width, solver="cholesky", copy_X=False)
+        signs = np.where(examples.targets, 1, -1).astype(np.float32)
+        ridge.fit(examples.features, signs, examples.weights)
+        self.keep(weight=np.atleast_2d(ridge.coef_), bias=np.atleast_1d(ridge.intercept_))
+
+
+@register("logistic")
+class Logistic(Linear):
+    """Logistic regression. A larger `c` regularises less; a list is searched."""
+
+    def __init__(self, context: Context, c: Searchable = 0.1) -> None:
+        super().__init__(context, c=c)
+
+    def fit(self, examples: Examples, **setting: Any) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        def regress(labels: np.ndarray) -> np.ndarray:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model = LogisticRegression(C=setting["c"], max_iter=300)
+                model.fit(examples.features, labels, examples.weights)
+            return np.column_stack([model.coef_, model.intercept_])
+
+        # A class that this training part lacks, or never lacks, gets a constant answer.
+        rows = np.zeros((self.context.classes, self.context.width + 1))
+        rows[:, -1] = np.where(examples.targets.all(axis=0), 20, -20)
+        varied = np.flatnonzero(examples.targets.any(axis=0) & ~examples.targets.all(axis=0))
+        if self.context.multilabel:
+            for column in varied:
+                rows[column] = regress(examples.targets[:, column])
+        elif len(varied):
+            fitted = regress(examples.targets.argmax(axis=1))
+            rows[varied] = fitted if len(varied) > 2 else np.concatenate([-fitted, fitted]) / 2
+        self.keep(weight=rows[:, :-1], bias=rows[:, -1])

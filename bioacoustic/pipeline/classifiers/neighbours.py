@@ -1,0 +1,38 @@
+"""k nearest neighbours."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.classifiers.svm import squared_distances
+from bioacoustic.pipeline.estimator import Estimator, Examples
+from bioacoustic.registry import register
+
+
+@register("knn")
+class Knn(Estimator):
+    """A vote among the `k` nearest training windows; a list is searched. Ties go to the nearer neighbours."""
+
+    most_windows = 50_000
+    neighbours: Tensor
+    labels: Tensor
+    votes: Tensor
+
+    def __init__(
+        self, context: Context, k: PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=100)] = 5
+    ) -> None:
+        super().__init__(context, k=k)
+
+    def fit(self, examples: Examples, **setting: Any) -> None:
+        k = min(setting["k"], len(examples.features))
+        votes = 1 + np.linspace(0.1, 0, k) / k  # Together, the extras never outweigh one vote.
+        self.keep(neighbours=examples.features, labels=examples.targets.astype(np.float32), votes=votes / votes.sum())
+
+    def decide(self, features: Tensor) -> Tensor:
+        nearest = squared_distances(features, self.neighbours).topk(len(self.votes), largest=False).indices
+        share = self.votes @ self.labels[nearest]
+        return torch.log(share + 0.01) - torch.log(1.01 - share)

@@ -1,0 +1,79 @@
+"""A support vector machine with an RBF kernel."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.classifiers.linear import Searchable
+from bioacoustic.pipeline.estimator import Estimator, Examples
+from bioacoustic.registry import register
+
+
+def squared_distances(rows: Tensor, others: Tensor) -> Tensor:
+    return (rows.square().sum(1, keepdim=True) - 2 * rows @ others.T + others.square().sum(1)).clamp(min=0)
+
+
+@register("svm")
+class Svm(Estimator):
+    """An RBF support vector machine. `gamma` is in units of 1 / features; lists are searched.
+
+    Each pair of classes has a machine. A class's score is its worst margin against any other.
+    """
+
+    most_windows = 20_000
+    vectors: Tensor
+    gamma: Tensor
+    coefficients: Tensor
+    intercepts: Tensor
+    owners: Tensor
+
+    def __init__(self, context: Context, c: Searchable = 10.0, gamma: Searchable = 1.0) -> None:
+        super().__init__(context, c=c, gamma=gamma)
+
+    def fit(self, examples: Examples, **setting: Any) -> None:
+        from sklearn.svm import SVC
+
+        classes, multilabel = self.context.classes, self.context.multilabel
+        gamma = setting["gamma"] / self.context.width
+        features = torch.from_numpy(examples.features)
+        kernel = squared_distances(features, features).mul_(-gamma).exp_().numpy()
+        labels = examples.targets.argmax(axis=1)
+        # coefficients[v, k] weighs vector v in the machine for its own class against k, or for label k.
+        coefficients = np.zeros((len(labels), classes))
+        present = examples.targets.any(axis=0)
+        intercepts = np.where(present, 5.0, -5.0)[:, None].repeat(1 if multilabel else classes, axis=1)
+
+        def machine(rows: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+            fitted = SVC(C=setting["c"], kernel="precomputed")
+            fitted.fit(kernel[np.ix_(rows, rows)], positive, examples.weights[rows])
+            return rows[fitted.support_], fitted.dual_coef_[0], fitted.intercept_[0]
+
+        if multilabel:
+            for label in np.flatnonzero(present & ~examples.targets.all(axis=0)):
+                support, duals, intercepts[label] = machine(np.arange(len(labels)), examples.targets[:, label])
+                coefficients[support, label] = duals
+        else:
+            for first, second in combinations(np.flatnonzero(present), 2):
+                rows = np.flatnonzero((labels == first) | (labels == second))
+                support, duals, intercept = machine(rows, labels[rows] == first)
+                coefficients[support, np.where(labels[support] == first, second, first)] = np.abs(duals)
+                intercepts[first, second], intercepts[second, first] = intercept, -intercept
+        used = coefficients.any(axis=1)
+        self.keep(
+            vectors=examples.features[used],
+            gamma=gamma,
+            coefficients=coefficients[used],
+            intercepts=intercepts,
+            owners=examples.targets[used].T.astype(np.float32),
+        )
+
+    def decide(self, features: Tensor) -> Tensor:
+        kernel = torch.exp(-self.gamma * squared_distances(features, self.vectors))
+        if self.context.multilabel:
+            return kernel @ self.coefficients + self.intercepts[:, 0]
+        pulls = (kernel[:, None] * self.owners) @ self.coefficients  # [batch, class, against]
+        return (pulls - pulls.transpose(1, 2) + self.intercepts).amin(2)

@@ -1,0 +1,133 @@
+"""Any CNN from timm, reading the spectrogram as a grey image."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bioacoustic.errors import suggest
+from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
+from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
+from bioacoustic.pipeline.padding import Padded, Streams, by_length, standardize_rows, zero_padding
+from bioacoustic.registry import register
+from bioacoustic.validation import SettingError
+
+Side = Annotated[int, Field(ge=32, le=2048)]
+FRAME_MULTIPLE = 16
+"""Short clips are padded to a multiple of this, so that clips of like length share one pass."""
+
+
+@register("timm")
+class Timm(Encoder):
+    """A CNN from timm, read after `stage` (1 to 4; strides 4 to 32), with frequency averaged into `bands`.
+
+    `trainable` is the part that learns; all before it is frozen and cached. `weights` is a local file to use
+    instead of downloading. `size` resizes each window to `[height, width]`. `steps_per_column` cuts each column
+    of the feature map along frequency into that many steps. Pretrained batch norms keep their statistics.
+    """
+
+    takes = "spectrogram"
+
+    def __init__(
+        self,
+        context: Context,
+        model: str = "resnet18",
+        pretrained: bool = True,
+        weights: str | None = None,
+        stage: Annotated[int, Field(ge=1, le=4)] = 3,
+        trainable: Trainable = "none",
+        bands: Annotated[int, Field(ge=1, le=256)] | None = 4,
+        size: tuple[Side, Side] | None = None,
+        steps_per_column: Annotated[int, Field(ge=1, le=16)] = 1,
+    ) -> None:
+        super().__init__(context)
+        self.bands, self.size, self.steps_per_column = bands, size, steps_per_column
+        self.pretrained = pretrained or weights is not None
+        trunk, stage_before = _create_trunk(model, stage, self.pretrained and not context.saved, weights)
+        self.fixed, self.tuned = split_graph(trunk, trainable, stage_before)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
+    def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
+        _check_name(arguments["model"])
+        if arguments["weights"] and not Path(arguments["weights"]).is_file():
+            raise SettingError("weights", f"there is no file {arguments['weights']}.")
+
+    def train(self, mode: bool = True) -> "Timm":
+        super().train(mode)
+        self.fixed.eval()
+        for module in self.tuned.modules():
+            if self.pretrained and isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        sequence, steps = self.learning_part(self.frozen_part(Padded(features, lengths)))
+        return sequence.transpose(1, 2), steps
+
+    def frozen_part(self, batch: Padded) -> Streams:
+        images = Padded(standardize_rows(*batch, least_sd=1e-3)[:, None], batch.lengths)
+        if self.size:
+            (images,) = by_length(lambda image: [functional.interpolate(image, self.size, mode="bilinear")], [images])
+        else:
+            lengths = (images.lengths + FRAME_MULTIPLE - 1) // FRAME_MULTIPLE * FRAME_MULTIPLE
+            extra = (FRAME_MULTIPLE - images.values.shape[-1] % FRAME_MULTIPLE) % FRAME_MULTIPLE
+            images = Padded(functional.pad(images.values, (0, extra)), lengths)
+        return by_length(self.fixed, [images])
+
+    def learning_part(self, streams: Streams) -> Padded:
+        (maps,) = by_length(self._finish, streams)
+        return Padded(zero_padding(*maps), maps.lengths)
+
+    def _finish(self, *crossing: Tensor) -> list[Tensor]:
+        (maps,) = self.tuned(*crossing)
+        maps = maps.permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
+        height = maps.shape[2]
+        if self.bands and self.bands < height:
+            averages = functional.adaptive_avg_pool1d(torch.eye(height, device=maps.device), self.bands)
+            maps = averages.T @ maps
+        if maps.shape[2] % self.steps_per_column:
+            raise SettingError("encoder.steps_per_column", f"must divide the map's {maps.shape[2]} bands.")
+        return [maps.flatten(2).unflatten(2, (self.steps_per_column, -1)).flatten(1, 2).transpose(1, 2)]
+
+    def frozen_state(self) -> Any:
+        return weights_digest(self.fixed)
+
+
+def _check_name(model: str) -> None:
+    import timm
+
+    # A prefix such as `hf-hub:` would let a saved model reach the network.
+    if ":" in model or not timm.is_model(model):
+        hint = suggest(model, timm.list_models()).partition("Choices")[0]
+        raise SettingError("model", f"timm has no model '{model}'. {hint}timm.list_models() gives the names.")
+
+
+def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None) -> tuple[Any, str]:
+    """The network as a graph that ends at `stage`, and the module that ends the stage before."""
+    import timm
+
+    _check_name(model)
+    source = {"pretrained_cfg_overlay": {"file": weights, "custom_load": False}} if pretrained and weights else {}
+    options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,), "in_chans": 1}
+    try:
+        network = timm.create_model(model, pretrained=pretrained, **options, **source)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
+        if not pretrained:
+            raise SettingError("model", f"'{model}' cannot be read at stage {stage} ({cause}).") from error
+        _create_trunk(model, stage, False, None)  # If it is the model and not its weights, this says so.
+        raise SettingError(
+            "weights" if weights else "model",
+            f"the weights of '{model}' could not be {f'read from {weights}' if weights else 'downloaded'} "
+            f"({cause}). Check the connection, choose another model (encoder.model=resnet18), or give a "
+            "local file (encoder.weights=model.safetensors).",
+        ) from error
+    stages = network.feature_info.info
+    strides = {info["reduction"] for info in stages}
+    if len(strides) == 1 or getattr(network, "output_fmt", "NCHW") != "NCHW":
+        raise SettingError("model", f"'{model}' is not a CNN. Choose one such as resnet50 or efficientnet_b0.")
+    return network.graph_module, stages[stage - 6]["module"] if len(stages) > 5 - stage else ""

@@ -1,0 +1,111 @@
+"""Several pipelines side by side."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from bioacoustic.pipeline.base import Batches, Context, Encoder, Signal
+from bioacoustic.pipeline.chain import Chain, probe_batch
+from bioacoustic.pipeline.padding import Padded, Streams, full
+from bioacoustic.pipeline.specs import EncoderSpec, FrontendSpec, HeadSpec, check_fit
+from bioacoustic.registry import Spec, register
+from bioacoustic.settings import Section
+from bioacoustic.validation import SettingError
+
+
+class Branch(Section):
+    frontend: FrontendSpec | None = None
+    encoder: EncoderSpec
+    head: HeadSpec
+
+
+@register("parallel")
+class Parallel(Encoder):
+    """Runs named `branches` on the same input and joins their embeddings into one step.
+
+    A branch has an `encoder` and a `head`, and, after the `waveform` front end, may have a `frontend` of its
+    own. A branch set to null is left out. `model` replaces the model of every `timm` branch.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        branches: Annotated[dict[str, Branch | None], Field(max_length=32)],
+        model: str | None = None,
+    ) -> None:
+        super().__init__(context)
+        self.branches = nn.ModuleList()
+        given = {name: branch and branch.model_dump() for name, branch in branches.items()}
+        for place, (name, specs) in enumerate(_branch_specs(given, model).items()):
+            try:
+                saved = context.saved and context.saved / str(place)
+                self.branches.append(Chain(specs, replace(context, saved=saved)))
+            except SettingError as error:
+                raise error.within("branches", name) from None
+        self.ends = list(accumulate(len(chain.frozen(probe_batch(context))) for chain in self.chains))
+
+    @classmethod
+    def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
+        branches = _branch_specs(arguments["branches"], arguments["model"])
+        if not branches:
+            raise SettingError("branches", "needs at least one branch.")
+        for name, specs in branches.items():
+            try:
+                check_fit(specs, signal)
+            except SettingError as error:
+                raise error.within("branches", name) from None
+
+    @property
+    def chains(self) -> list[Chain]:
+        return cast(list[Chain], list(self.branches))
+
+    @property
+    def adapts(self) -> bool:
+        return any(part.adapts for chain in self.chains for part in chain.parts)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        joined, steps = self.learning_part(self.frozen_part(Padded(features, lengths)))
+        return joined.transpose(1, 2), steps
+
+    def frozen_part(self, batch: Padded) -> Streams:
+        return [stream for chain in self.chains for stream in chain.frozen(batch)]
+
+    def learning_part(self, streams: Streams) -> Padded:
+        outputs = [chain.learned(self._share(place, streams))[0] for place, chain in enumerate(self.chains)]
+        return full(torch.cat([output.values for output in outputs], dim=1))
+
+    def adapt(self, batches: Batches) -> None:
+        def shares(place: int) -> Iterator[Streams]:
+            return (self._share(place, streams) for streams in batches())
+
+        for place, chain in enumerate(self.chains):
+            chain.adapt(partial(shares, place))
+
+    def _share(self, place: int, streams: Streams) -> Streams:
+        return streams[self.ends[place - 1] if place else 0 : self.ends[place]]
+
+    def frozen_state(self) -> Any:
+        return [chain.frozen_state() for chain in self.chains]
+
+    def save_files(self, folder: Path) -> None:
+        for place, chain in enumerate(self.chains):
+            chain.save_files(folder / str(place))
+
+
+def _branch_specs(branches: dict[str, Any], model: str | None) -> dict[str, dict[str, Spec]]:
+    specs = {
+        name: {slot: branch[slot] for slot in Branch.model_fields if branch[slot]}
+        for name, branch in branches.items()
+        if branch
+    }
+    for branch in specs.values():
+        if model and branch["encoder"]["name"] == "timm":
+            branch["encoder"] = branch["encoder"] | {"model": model}
+    return specs

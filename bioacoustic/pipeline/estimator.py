@@ -1,0 +1,80 @@
+"""Classifiers that are fitted in one go, on embeddings."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bioacoustic.pipeline.base import Classifier, Context
+from bioacoustic.pipeline.scaling import Scaler
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Training windows, one a row."""
+
+    features: np.ndarray
+    targets: np.ndarray
+    """Booleans, `[windows, classes]`."""
+    weights: np.ndarray
+    """They balance the classes, share each clip among its windows, and sum to the number of clips."""
+    groups: np.ndarray
+    """A number for the group, or failing that the recording, that each came from."""
+
+
+class Estimator(Classifier):
+    """Subclasses write `fit` and `decide`; both see standardised embeddings.
+
+    `fit` keeps what it learns as tensors, with `keep`. So a saved model holds no pickle, outlives the library
+    that fitted it, and exports to ONNX. An argument passed to `search` as a list is chosen on inner folds.
+    """
+
+    most_windows: ClassVar[int | None] = None
+    """Past this many training windows, fitting would take hours, and is refused."""
+
+    def __init__(self, context: Context, **search: Any) -> None:
+        super().__init__(context)
+        self.context = context
+        self.scaler = Scaler(context.width)
+        choices = [value if isinstance(value, list | tuple) else [value] for value in search.values()]
+        self.candidates = [dict(zip(search, values, strict=True)) for values in product(*choices)]
+
+    def fit(self, examples: Examples, **setting: Any) -> None:
+        raise NotImplementedError
+
+    def decide(self, features: Tensor) -> Tensor:
+        """Logits, or any scores that rise with a class's chance: they are calibrated afterwards."""
+        raise NotImplementedError
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def fitted(self) -> bool:
+        return any(True for _ in self.buffers(recurse=False))
+
+    def keep(self, **arrays: Any) -> None:
+        for name, array in arrays.items():
+            tensor = torch.as_tensor(array)
+            tensor = tensor.float() if tensor.is_floating_point() else tensor
+            self.register_buffer(name, tensor.to(self.scaler.mean.device).clone())
+
+    def scale_and_fit(self, examples: Examples, setting: dict[str, Any]) -> None:
+        features = torch.from_numpy(examples.features).to(self.scaler.mean.device)
+        self.scaler.fit(features)
+        self.fit(replace(examples, features=self.scaler(features).cpu().numpy()), **setting)
+
+    def forward(self, embedding: Tensor) -> Tensor:
+        if not self.fitted:  # Only while the network is being built, to learn shapes.
+            return embedding.new_zeros(len(embedding), self.context.classes)
+        return self.decide(self.scaler(embedding))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        # What `keep` stored has no shape until it is read.
+        own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+        self.keep(**{key: value for key, value in own.items() if "." not in key and key not in self._parameters})
+        super()._load_from_state_dict(state, prefix, *rest)

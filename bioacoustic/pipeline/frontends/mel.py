@@ -1,0 +1,98 @@
+"""Mel spectrograms, compressed by a logarithm or by PCEN."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from bioacoustic.pipeline.base import Context, Frontend
+from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, Scale, decibels
+from bioacoustic.registry import register
+
+FilterOrder = Annotated[int, Field(ge=1, le=16)]
+_SMOOTHING_BLOCK = 256
+
+
+@register("log_mel")
+class LogMel(Frontend):
+    """A mel spectrogram in decibels.
+
+    `hop` and `n_fft` are in samples; left empty, they give 256 frames a window at any sample rate.
+    `scale` spaces the bands, and `range_db` is the depth kept below the window's peak.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        bands: Bands = 128,
+        n_fft: FftSize | None = None,
+        hop: PositiveInt | None = None,
+        scale: Scale = "htk",
+        highpass_hz: PositiveFloat | None = None,
+        highpass_order: FilterOrder = 4,
+        range_db: PositiveFloat = 80.0,
+    ) -> None:
+        super().__init__(context)
+        self.condition = Conditioner(context, highpass_hz, highpass_order)
+        self.power = BandPower(context, bands, n_fft, hop, scale)
+        self.range_db = range_db
+
+    def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        power, frames = self.power(self.condition(waves, lengths), lengths)
+        return decibels(power, self.range_db), frames
+
+
+@register("mel_pcen")
+class MelPcen(Frontend):
+    """A mel spectrogram with per-channel energy normalisation, after an optional Butterworth high-pass.
+
+    Each band is divided by its running mean over about `smoothing_frames`, raised to `gain`; then `bias` is
+    added and the `power` root taken. A `gain` near 1 removes steady sound altogether. The default keeps half
+    of the spectrum's shape, which tells species apart. The other arguments are `log_mel`'s.
+    """
+
+    decay: Tensor
+
+    def __init__(
+        self,
+        context: Context,
+        bands: Bands = 128,
+        n_fft: FftSize | None = None,
+        hop: PositiveInt | None = None,
+        scale: Scale = "htk",
+        highpass_hz: PositiveFloat | None = None,
+        highpass_order: FilterOrder = 4,
+        gain: Annotated[float, Field(ge=0, le=1)] = 0.5,
+        bias: NonNegativeFloat = 0.01,
+        power: Annotated[float, Field(gt=0, le=1)] = 0.125,
+        smoothing_frames: Annotated[float, Field(ge=1)] = 32.0,
+    ) -> None:
+        super().__init__(context)
+        self.condition = Conditioner(context, highpass_hz, highpass_order)
+        self.power = BandPower(context, bands, n_fft, hop, scale)
+        self.gain, self.bias, self.root = gain, bias, power
+        self.register_buffer("decay", _decay_matrix(1 / smoothing_frames), persistent=False)
+
+    def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        power, frames = self.power(self.condition(waves, lengths), lengths)
+        normalised = power * torch.exp(-self.gain * torch.log(self._smooth(power, frames) + 1e-6))
+        return torch.exp(self.root * torch.log(normalised + self.bias)) - self.bias**self.root, frames
+
+    def _smooth(self, power: Tensor, frames: Tensor) -> Tensor:
+        """Each band's running mean. It starts from the window's mean, so no state crosses windows."""
+        state = power.sum(-1, keepdim=True) / frames[:, None, None]
+        blocks = []
+        for block in power.split(_SMOOTHING_BLOCK, dim=-1):
+            size = block.shape[-1]
+            blocks.append(torch.cat([state, block], dim=-1) @ self.decay[: size + 1, :size])
+            state = blocks[-1][..., -1:]
+        return torch.cat(blocks, dim=-1)
+
+
+def _decay_matrix(rate: float) -> Tensor:
+    """`m[t] = (1 - rate) m[t-1] + rate x[t]` as one product with `[m[-1], x[0], x[1], ...]`."""
+    age = torch.arange(_SMOOTHING_BLOCK) - torch.arange(-1, _SMOOTHING_BLOCK)[:, None]
+    decay = ((1 - rate) ** age.clamp(min=0).double()) * (age >= 0)
+    decay[1:] *= rate
+    return torch.where(decay < 1e-20, 0, decay).float()  # Denormal numbers would slow the product.

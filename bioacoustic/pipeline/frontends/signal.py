@@ -1,0 +1,125 @@
+"""The signal processing that front ends share."""
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.padding import standardize_rows, zero_padding
+from bioacoustic.validation import SettingError
+
+FftSize = Annotated[int, Field(ge=16, le=2**16)]
+Bands = Annotated[int, Field(ge=1, le=2048)]
+Scale = Literal["htk", "slaney", "linear", "log"]
+
+FRAMES_PER_WINDOW = 256
+MAX_FRAMES = 2**15
+MAX_SPECTRUM_VALUES = 2**26
+QUIETEST_RMS = 1e-10
+
+
+class Conditioner(nn.Module):
+    """Removes DC offset, applies an optional Butterworth high-pass, and sets each window to unit RMS."""
+
+    response: Tensor | None
+
+    def __init__(self, context: Context, highpass_hz: float | None = None, order: int = 4) -> None:
+        super().__init__()
+        response = _highpass_response(context, highpass_hz, order) if highpass_hz else None
+        self.register_buffer("response", response, persistent=False)
+
+    def forward(self, waves: Tensor, lengths: Tensor) -> Tensor:
+        waves = standardize_rows(waves, lengths, QUIETEST_RMS)
+        if self.response is None:
+            return waves
+        return standardize_rows(zero_padding(convolve(waves, self.response), lengths), lengths, QUIETEST_RMS)
+
+
+def _highpass_response(context: Context, cutoff_hz: float, order: int) -> Tensor:
+    """The filter's impulse response, up to where float32 cannot hear it. Convolving is what batches well."""
+    from scipy import signal
+
+    if cutoff_hz >= context.sample_rate / 2:
+        raise SettingError("highpass_hz", f"must be below half the sample rate of {context.sample_rate} Hz.")
+    sections = signal.butter(order, cutoff_hz, "highpass", fs=context.sample_rate, output="sos")
+    response = signal.sosfilt(sections, signal.unit_impulse(context.window))
+    remaining = np.cumsum(np.abs(response)[::-1])[::-1]
+    return torch.tensor(response[remaining > 1e-7], dtype=torch.float32)
+
+
+def convolve(waves: Tensor, response: Tensor) -> Tensor:
+    """Causal convolution by overlap-save, in blocks small enough to stay in the processor's cache."""
+    history = len(response) - 1
+    size = max(4096, 2 ** math.ceil(math.log2(4 * len(response))))
+    fresh = size - history
+    blocks = nn.functional.pad(waves, (history, fresh - 1)).unfold(-1, size, fresh)
+    filtered = torch.fft.irfft(torch.fft.rfft(blocks) * torch.fft.rfft(response, size), size)
+    return filtered[..., history:].flatten(1)[:, : waves.shape[-1]]
+
+
+def choose_hop(context: Context, hop: int | None) -> int:
+    hop = hop or max(1, math.ceil(context.window / (FRAMES_PER_WINDOW - 0.5)))
+    if context.window // hop > MAX_FRAMES:
+        raise SettingError("hop", f"gives over {MAX_FRAMES:,} frames a window. Raise it, or lower data.window.")
+    return hop
+
+
+class BandPower(nn.Module):
+    """Power in triangular bands, scaled so that white noise of unit RMS gives 1 in each."""
+
+    taper: Tensor
+    filters: Tensor
+
+    def __init__(self, context: Context, bands: int, n_fft: int | None, hop: int | None, scale: Scale) -> None:
+        super().__init__()
+        self.hop = choose_hop(context, hop)
+        self.n_fft = n_fft or min(2**16, max(512, 2 ** round(math.log2(2 * self.hop))))
+        if self.n_fft * (context.window // self.hop) > MAX_SPECTRUM_VALUES:
+            raise SettingError("n_fft", f"gives over {MAX_SPECTRUM_VALUES:,} values a window. Raise the hop.")
+        taper = torch.hann_window(self.n_fft)
+        filters = triangles(band_edges(context, bands, scale), context.sample_rate, self.n_fft)
+        self.bins = slice(*(np.flatnonzero(filters.any(axis=0))[[0, -1]] + [0, 1]).tolist())
+        self.register_buffer("taper", taper / taper.norm(), persistent=False)
+        self.register_buffer("filters", torch.tensor(filters[:, self.bins].T).float(), persistent=False)
+
+    def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        # Zeros at the edges, as in a padded batch, so that a clip's frames never depend on its neighbours.
+        edged = nn.functional.pad(waves, (self.n_fft // 2, self.n_fft - self.n_fft // 2))
+        spectrum = torch.fft.rfft(edged.unfold(-1, self.n_fft, self.hop) * self.taper)[..., self.bins]
+        power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+        frames = lengths // self.hop + 1
+        return zero_padding((power @ self.filters).transpose(1, 2), frames), frames
+
+
+def band_edges(context: Context, bands: int, scale: Scale) -> np.ndarray:
+    """`bands + 2` frequencies: each band's centre, and one more at either end."""
+    low, high, count = context.low_hz, context.high_hz, bands + 2
+    if scale == "linear":
+        return np.linspace(low, high, count)
+    if scale == "log":
+        return np.geomspace(max(low, high / 512), high, count)
+    if scale == "htk":
+        return np.geomspace(low + 700, high + 700, count) - 700
+    # Slaney's scale is linear up to 15 mels at 1 kHz, and logarithmic above.
+    step = math.log(6.4) / 27
+    ends = [hz * 0.015 if hz < 1000 else 15 + math.log(hz / 1000) / step for hz in (low, high)]
+    mels = np.linspace(ends[0], ends[1], count)
+    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * step))
+
+
+def triangles(edges: np.ndarray, sample_rate: int, n_fft: int) -> np.ndarray:
+    """`[bands, bins]` filters that sum to 1. Each side spans at least one bin, so that none is empty."""
+    offsets = np.fft.rfftfreq(n_fft, 1 / sample_rate) - edges[1:-1, None]
+    sides = np.maximum(np.diff(edges), sample_rate / n_fft)[:, None]
+    filters = np.maximum(0, 1 - np.where(offsets < 0, -offsets / sides[:-1], offsets / sides[1:]))
+    return filters / filters.sum(axis=1, keepdims=True)
+
+
+def decibels(power: Tensor, range_db: float) -> Tensor:
+    """Power in dB, floored at `range_db` below each row's peak."""
+    level = 10 * torch.log10(power.clamp(min=1e-10))
+    return torch.maximum(level, level.amax((1, 2), keepdim=True) - range_db)

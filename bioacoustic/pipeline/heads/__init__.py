@@ -1,0 +1,1 @@
+"""Heads: a sequence to one embedding."""

@@ -1,0 +1,86 @@
+"""The whole pipeline, from windows of audio to calibrated class scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bioacoustic.errors import InputError
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.padding import Padded, Streams, pad
+from bioacoustic.registry import Spec
+from bioacoustic.settings import DataSettings
+
+CPU_BATCH, ACCELERATOR_BATCH = 8, 64
+"""Full windows computed at once. A CPU is fastest while a batch stays in its caches."""
+
+
+class Network(Chain):
+    sharpness: Tensor
+    offset: Tensor
+
+    def __init__(self, specs: Mapping[str, Spec], context: Context) -> None:
+        super().__init__(specs, replace(context, width=1, steps=context.window))
+        self.context = context
+        self.register_buffer("sharpness", torch.ones(context.classes))
+        self.register_buffer("offset", torch.zeros(context.classes))
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.sharpness.device
+
+    def embed(self, streams: Streams) -> Tensor:
+        """What the classifier is given, from the frozen prefix's output."""
+        return self.learned(streams, stop=-1)[0].values[..., 0]
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        return self.parts[-1](embeddings)
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        logits = logits * self.sharpness.to(logits.device) + self.offset.to(logits.device)
+        return logits.sigmoid() if self.context.multilabel else logits.softmax(-1)
+
+    def forward(self, waves: Padded) -> Tensor:
+        """Probabilities, one row a window."""
+        return self.calibrated(self.classify(self.embed(self.frozen(waves))))
+
+    def pool(self, logits: Tensor, counts: Sequence[int]) -> Tensor:
+        """A clip's logits from its windows': their mean, or the highest where any window may hold a label."""
+        clips = logits.split(list(counts))
+        return torch.stack([clip.amax(0) if self.context.multilabel else clip.mean(0) for clip in clips])
+
+    def wave_batches(self, windows: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Padded]]:
+        """Windows of like length together, each batch with its positions in `windows`."""
+        order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
+        room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
+        while order:
+            count = min(room * self.context.window // len(windows[order[0]]), 4 * room)
+            positions, order = order[:count], order[count:]
+            yield positions, pad([torch.tensor(windows[position]) for position in positions]).to(self.device)
+
+    @torch.inference_mode()
+    def embed_windows(self, windows: Sequence[np.ndarray]) -> Tensor:
+        embeddings = torch.empty(len(windows), self.contexts["classifier"].width, device=self.device)
+        for positions, waves in self.wave_batches(windows):
+            embeddings[positions] = self.embed(self.frozen(waves))
+        return embeddings
+
+
+def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context:
+    """The context for data settings whose rate, band and window have been chosen."""
+    assert data.sample_rate and data.window and data.high_hz
+    window = round(data.window * data.sample_rate)
+    return Context(data.sample_rate, window, data.low_hz or 0.0, data.high_hz, classes, multilabel)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    if name == "auto":
+        return torch.device(next(kind for kind, available in present.items() if available()))
+    if not present[name]():
+        raise InputError(f"train.device: this machine has no {name} device. Use auto or cpu.")
+    return torch.device(name)

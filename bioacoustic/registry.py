@@ -1,0 +1,172 @@
+"""Names to components. Built-ins and plugins arrive through the same decorator."""
+
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
+import typing
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, create_model
+
+from bioacoustic import console
+from bioacoustic.errors import InputError, suggest
+from bioacoustic.settings import Section
+from bioacoustic.storage import digest, file_digest
+from bioacoustic.validation import SettingError, validate
+
+SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
+ENTRY_POINT_GROUP = "bioacoustic.plugins"
+BUILT_IN = "built in"
+
+Spec = dict[str, Any]
+"""A component as a recipe gives it: `name` and its arguments."""
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass(frozen=True)
+class Entry:
+    slot: str
+    name: str
+    cls: Any
+    origin: str
+    code: str
+    """A digest of the source that the component came with, taken as it was imported."""
+
+    @functools.cached_property
+    def schema(self) -> type[BaseModel]:
+        """The constructor's arguments, less the context that the framework passes."""
+        hints = typing.get_type_hints(self.cls.__init__, include_extras=True)
+        fields: dict[str, Any] = {
+            name: (hints.get(name, Any), ... if argument.default is argument.empty else argument.default)
+            for name, argument in list(inspect.signature(self.cls).parameters.items())[1:]
+            if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+        }
+        return create_model(self.cls.__name__, __base__=Section, **fields)
+
+
+_entries: dict[tuple[str, str], Entry] = {}
+plugin_files: list[Path] = []
+"""The local plugins loaded so far, which worker processes load too."""
+
+
+def register(name: str) -> Callable[[Class], Class]:
+    """Make a component available to recipes as `name`. Its base class gives the slot."""
+
+    def add(cls: Class) -> Class:
+        slot = getattr(cls, "slot", None)
+        if slot not in SLOTS:
+            raise InputError(
+                f"{cls.__name__} must subclass Frontend, Encoder, Head, Classifier, Estimator, "
+                "Augmentation or Loss, from bioacoustic."
+            )
+        package = cls.__module__.partition(".")[0]
+        origin = BUILT_IN if package == "bioacoustic" else package
+        if taken := _entries.get((slot, name)):
+            raise InputError(f"The {slot} '{name}' from {origin} is already registered ({taken.origin}).")
+        _entries[slot, name] = Entry(slot, name, cls, origin, _code_digest(package))
+        return cls
+
+    return add
+
+
+def _code_digest(package: str) -> str:
+    if package == "bioacoustic":
+        return built_in_code()
+    module = sys.modules.get(package)
+    files = [file for folder in getattr(module, "__path__", []) for file in sorted(Path(folder).rglob("*.py"))]
+    if not files and getattr(module, "__file__", None):
+        files = [Path(str(getattr(module, "__file__", "")))]
+    # Code typed into a notebook has no file to watch, so nothing it cached is trusted later.
+    return digest([file_digest(file) for file in files]) if files else uuid.uuid4().hex
+
+
+@functools.cache
+def built_in_code() -> str:
+    """A digest of the package's own code between a file and a feature."""
+    root = Path(__file__).parent
+    files = [file for folder in ("audio", "pipeline") for file in sorted((root / folder).rglob("*.py"))]
+    return digest([file_digest(file) for file in files])
+
+
+@contextmanager
+def _all_or_nothing() -> Iterator[None]:
+    before = set(_entries)
+    try:
+        yield
+    except BaseException:
+        for key in set(_entries) - before:
+            del _entries[key]
+        raise
+
+
+@functools.cache
+def _load_installed() -> None:
+    importlib.import_module("bioacoustic.pipeline.built_in")
+    for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            with _all_or_nothing():
+                point.load()
+        except (Exception, SystemExit) as error:
+            console.note(f"The plugin '{point.name}' failed to load, and is left out: {error!r}")
+
+
+def load_plugin(file: str | Path) -> None:
+    """Run a local Python file that registers components."""
+    _load_installed()
+    path = Path(file).resolve()
+    if path in plugin_files:
+        return
+    # The name is no importable module's, so that `json.py` shadows nothing.
+    spec = importlib.util.spec_from_file_location(f"{path.stem} (local file)".replace(".", "_"), path)
+    if spec is None or not path.is_file():
+        raise InputError(f"The plugin {file} is not a Python file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        with _all_or_nothing():
+            # Compiled afresh: a bytecode cache misses an edit made within the same second.
+            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    except Exception as error:
+        raise InputError(f"The plugin {file} failed to load: {error!r}") from error
+    plugin_files.append(path)
+
+
+def entries(slot: str | None = None) -> list[Entry]:
+    _load_installed()
+    chosen = [entry for entry in _entries.values() if slot in (None, entry.slot)]
+    return sorted(chosen, key=lambda entry: (SLOTS.index(entry.slot), entry.name))
+
+
+def lookup(slot: str, name: object) -> Entry:
+    named = {entry.name: entry for entry in entries(slot)}
+    if not isinstance(name, str) or name not in named:
+        problem = "needs a value" if name is None else f"there is no {slot} '{name}'"
+        raise SettingError(
+            "name",
+            f"{problem}. {suggest(str(name), named)} A plugin must be installed, or given with --plugin FILE.",
+        )
+    return named[name]
+
+
+def resolve(slot: str, spec: Mapping[str, Any] | str) -> Spec:
+    """The spec with its arguments checked and every default written out."""
+    if isinstance(spec, str):
+        spec = {"name": spec}
+    if not isinstance(spec, Mapping):
+        raise SettingError("", f"should be a component's name and arguments, but is {spec!r:.80}.")
+    entry = lookup(slot, spec.get("name"))
+    arguments = validate(entry.schema, {key: value for key, value in spec.items() if key != "name"})
+    return {"name": entry.name, **arguments.model_dump(mode="json")}
+
+
+def create(slot: str, spec: Mapping[str, Any], context: object) -> Any:
+    entry = lookup(slot, spec.get("name"))
+    arguments = validate(entry.schema, {key: value for key, value in spec.items() if key != "name"})
+    return entry.cls(context, **dict(arguments))
