@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from bioacoustic.data.names import clean
 from bioacoustic.data.sheets import MAX_ROWS, WORKBOOK_SUFFIXES, find_column, numbers, read_sheet, read_text
 from bioacoustic.errors import InputError, suggest
 
@@ -86,7 +87,7 @@ def read_annotations(path: Path, columns: Mapping[str, str | None] | None = None
     ]:
         if wrong.any():
             raise InputError(f"{path}, line {wrong.idxmax()}: the event {problem}. Correct or remove it.")
-    events["label"] = events["label"].astype(object).str.normalize("NFC")
+    events["label"] = events["label"].map(clean).astype(object)
     # Audacity writes -1 for an unset bound, and one frequency twice for a click on the spectrogram.
     events.loc[~((events["low_hz"] >= 0) & (events["high_hz"] > events["low_hz"])), ["low_hz", "high_hz"]] = (
         np.nan

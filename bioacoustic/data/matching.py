@@ -1,13 +1,13 @@
 """Which recording an annotation belongs to."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 
 from bioacoustic.audio.files import find_audio, is_audio
+from bioacoustic.data.names import clean
 from bioacoustic.errors import InputError, listing
 
 # What may follow a recording's name in its annotation file's name. Not a digit: `a_1.txt` is not `a.wav`'s.
@@ -56,7 +56,7 @@ class RecordingIndex:
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return clean(name).casefold()
 
 
 def _shared_start(one: tuple[str, ...], other: tuple[str, ...]) -> int:

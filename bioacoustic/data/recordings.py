@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bioacoustic.audio.files import walk
 from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
 from bioacoustic.data.demo_recordings import demo_recordings
 from bioacoustic.data.matching import RecordingIndex
+from bioacoustic.data.names import by_pattern, clean
 from bioacoustic.data.sheets import TABLE_SUFFIXES
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
@@ -148,6 +149,12 @@ def _rows(
                 else f"{source}: its name does not begin with that of a recording in {index.folder}."
             )
         paths[name] = os.path.normpath(found) if found else ""
+    claims = pd.DataFrame({"path": paths, "folder": {name: PureWindowsPath(name).parent for name in paths}})
+    for path, own in claims[claims["path"] != ""].groupby("path"):
+        if own["folder"].nunique() > 1:
+            raise InputError(
+                f"{source} names {listing(own.index)}, but only {path} was found. Correct the names."
+            )
     return rows.assign(path=rows["recording"].map(paths), source=str(source), line=rows.index)
 
 
@@ -170,7 +177,7 @@ def _recordings(
         recording |= {"seconds": info.seconds, "group": file}
         for key in ("group", "fold"):
             if key == "group" and settings.group_pattern:
-                recording[key] = _from_name("group_pattern", settings.group_pattern, [path])
+                recording[key] = by_pattern([path], settings.group_pattern, "data.group_pattern")[0]
             elif key in rows or getattr(settings, key) not in (None, "none"):
                 values = sorted(set(own[key].dropna()) - {""}) if key in rows else []
                 if len(values) != 1:
@@ -181,19 +188,6 @@ def _recordings(
                 recording[key] = values[0]
         found.append(recording)
     return pd.DataFrame(found)
-
-
-def _from_name(key: str, pattern: str, paths: list[str]) -> str:
-    names = [Path(path).name for path in paths]
-    try:
-        match = next(filter(None, (re.search(pattern, name) for name in names)), None)
-    except re.error as error:
-        raise InputError(f"data.{key} is not a regular expression: {error}.") from error
-    if match is None or not match.groups() or not match[1]:
-        raise InputError(
-            f"data.{key}: '{pattern}' has no group in brackets that matches {' or '.join(names)}."
-        )
-    return match[1]
 
 
 def _events(
@@ -235,16 +229,16 @@ def _events(
 
 def _classes(events: pd.DataFrame, settings: DataSettings, notes: list[str]) -> pd.Series:
     typed = events["label"].astype(object)
-    if absent := sorted(set(settings.labels) - set(typed)) if not settings.label_pattern else []:
+    renames = {clean(old): clean(new) for old, new in settings.labels.items()}
+    if not settings.label_pattern and (absent := sorted(set(renames) - set(typed))):
         notes.append(f"data.labels lists labels that no event has: {listing(absent)}.")
     if pattern := settings.label_pattern:
-        unlisted = events[~typed.isin(list(settings.labels))]
-        typed = typed.copy()
-        for names, own in unlisted.groupby(["source", "path"]):
-            typed[own.index] = _from_name("label_pattern", pattern, list(names))
-    labels = typed.map(lambda label: settings.labels.get(label, settings.other_labels or label)).astype(
-        object
-    )
+        unlisted = events[~typed.isin(list(renames))]
+        files = unlisted["source"].where(unlisted["recording"] == "", unlisted["path"])
+        distinct = list(files.unique())
+        by_file = dict(zip(distinct, by_pattern(distinct, pattern, "data.label_pattern"), strict=True))
+        typed = files.map(by_file).combine_first(typed)
+    labels = typed.map(lambda label: renames.get(label, settings.other_labels or label)).astype(object)
     labels = labels.where(~labels.str.lower().isin([BACKGROUND, IGNORE]), labels.str.lower())
     if len(scores := [label for label in labels.unique() if _SCORE.fullmatch(label)]) > 5:
         raise InputError(

@@ -63,6 +63,11 @@ def test_paths_from_another_computer_are_matched_by_their_last_folders(make):
         read_recordings(make({"t.csv": "file,start,end,label\na.wav,1,2,owl\n"}, "t.csv"))
 
 
+def test_a_missing_recordings_events_do_not_go_to_its_namesake(make):
+    with pytest.raises(InputError, match="but only"):
+        read_recordings(make({"x/a.wav": 5, "t.csv": "file,start,end\nx/a.wav,1,2\ny/a.wav,3,4\n"}, "t.csv"))
+
+
 def test_recordings_may_be_in_another_folder(make, tmp_path):
     settings = make(
         {"audio/a.wav": 5, "labels/a.txt": "1\t2\towl\n"}, "labels", audio=str(tmp_path / "audio")
