@@ -77,13 +77,14 @@ class Audit:
             console.say(
                 f"{self.headline.replace('_', ' ').capitalize()} to beat: "
                 f"{self.baselines['majority']:.1%} without the audio, "
-                f"{self.baselines['background']:.1%} from the background noise alone.\n{self.folds['meaning']}"
+                f"{self.baselines['background']:.1%} from the background noise alone."
             )
+            console.say(self.folds["meaning"])
 
 
 def audit(data: str | Path, overrides: Sequence[str] = ()) -> Audit:
     """Check labelled data. `overrides` are a recipe's `data` keys, such as `data.group=site`."""
-    clips, settings = load_clips(data_settings(data, overrides))
+    clips, settings = load_clips(data_settings(data, overrides, skip_bad_files=True))
     surveyed = survey(clips, ClipReader(clips, settings.channel))
     found, notes = findings(clips, surveyed), clips.notes
     total, sizes = len(clips), dict(zip(clips.classes, clips.targets.sum(axis=0).tolist(), strict=True))

@@ -61,4 +61,4 @@ def _headline(clips: ClipSet, scores: np.ndarray, rows: np.ndarray) -> float:
         average_precision_score(targets[:, column], scores[:, column], sample_weight=weights)
         for column in np.flatnonzero(targets.any(axis=0))
     ]
-    return float(np.mean(precisions)) if precisions else 0.0
+    return float(np.mean(precisions))

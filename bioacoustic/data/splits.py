@@ -18,7 +18,7 @@ MAX_FOLDS = 1000
 _MEANINGS = {
     "new groups": "The score is for new groups: no group is both trained and tested on.",
     "new recordings": "The score is for new recordings, which may share a site or session with known ones.",
-    "new clips": "The score is for new clips from known recordings: expect less from a new site or session.",
+    "new clips": "The score is for new clips from known recordings; expect less from other recordings.",
 }
 _LEAKS = {"copies": "the same audio as", "recordings": "a recording with", "groups": "a group with"}
 
@@ -81,7 +81,7 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     meaning = _MEANINGS[measures]
     if measures != "new groups" and not leaks.get("groups") and not in_stretches:
         meaning += (
-            " To test on new ones, name groups with data.group, data.group_pattern or data.group_level."
+            " To test on new sites or sessions, set data.group, data.group_pattern or data.group_level."
         )
     share = split.holdout[1] / sum(split.holdout[:2]) if split.holdout else split.validation
     return Folds(names, fold, units, share, measures, meaning, leaks, notes, untestable)
@@ -168,14 +168,7 @@ def _tested_names(clips: ClipSet, fold: np.ndarray, split: SplitSettings, notes:
         )
     hopeless = [name for name in names if not _can_learn(clips, fold != name)]
     if len(hopeless) == len(names):
-        raise InputError(
-            "No fold can be tested: holding one out leaves fewer than two classes to train on. "
-            + (
-                "Give each class clips in several folds, or set data.fold=none."
-                if "fold" in clips.table
-                else "Each class needs clips from two or more groups or recordings that are not copies."
-            )
-        )
+        raise _nothing_to_test(clips, "holding out any fold leaves fewer than two classes to train on")
     if hopeless:
         notes.append(
             f"Fold {listing(hopeless)} ({np.isin(fold, hopeless).sum():,} clips) is not tested: "
@@ -189,6 +182,8 @@ def _untestable(clips: ClipSet, fold: np.ndarray, names: list[str], notes: list[
     tested = np.array([targets[fold == name].sum(axis=0) for name in names])
     never_tested = ~tested.any(axis=0)
     never_known = (tested == targets.sum(axis=0)).any(axis=0) & ~never_tested
+    if (never_known | never_tested).all():
+        raise _nothing_to_test(clips, "no class has clips both in a tested fold and outside it")
     classes = np.array(clips.classes, object)
     if never_known.any():
         notes.append(
@@ -199,6 +194,13 @@ def _untestable(clips: ClipSet, fold: np.ndarray, names: list[str], notes: list[
     if never_tested.any():
         notes.append(f"Trained on, but with no clip in a tested fold: {listing(classes[never_tested])}.")
     return list(classes[never_known | never_tested])
+
+
+def _nothing_to_test(clips: ClipSet, cause: str) -> InputError:
+    way_out = "Each class needs clips from two or more groups or recordings that are not copies."
+    if "fold" in clips.table:
+        way_out = "Give each class clips in several folds, or set data.fold=none."
+    return InputError(f"Nothing can be tested: {cause}. {way_out}")
 
 
 def _measures(clips: ClipSet, ties: dict[str, np.ndarray], leaks: dict[str, int]) -> str:

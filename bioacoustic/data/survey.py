@@ -141,8 +141,8 @@ def _measure(samples: np.ndarray, rate: int, truncated: bool) -> Entry:
     silent = lowest == highest
     # Flat tops, at whatever level: recorders clip below full scale, and clips are rescaled afterwards.
     at_limit = (samples == lowest) | (samples == highest)
-    flat = at_limit[2:] & (samples[2:] == samples[1:-1]) & (samples[2:] == samples[:-2])
-    clipped = min(-lowest, highest) > 0.1 and flat.sum() > _CLIPPED_SHARE * len(samples)
+    flat = at_limit[1:] & (samples[1:] == samples[:-1])
+    clipped = min(-lowest, highest) > 0.1 and flat.sum() > max(2, _CLIPPED_SHARE * len(samples))
 
     # At unit range, so that no level overflows or underflows when squared.
     scale = (highest - lowest) / 2 or 1.0
