@@ -68,7 +68,7 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     if groups := groups or _optional(sheet, "group", settings.group, path):
         rows["group"] = groups
     if folds := _optional(sheet, "fold", settings.fold, path):
-        rows["fold"] = folds
+        rows["fold"] = [fold.removesuffix(".0") for fold in folds]
     if not groups and settings.group is None and (column := find_column(sheet, _POSSIBLE_GROUPS)):
         keys = f"data.group={column}" + (" data.fold=none" if folds else "")
         notes.append(f"To test on each {column} without having trained on it, set {keys}.")

@@ -37,8 +37,15 @@ Row = tuple[int, list[str]]
 
 def read_text(path: str | Path) -> str:
     """The file's text, from UTF-8, UTF-16 or Windows-1252."""
+    # Judged by looks, a table of symbols in UTF-8 can pass for Windows-1252. With a sample of one byte
+    # looks do not count, and UTF-8 wins whenever the whole file is valid in it.
     match = charset_normalizer.from_bytes(
-        _read_bytes(Path(path)), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+        _read_bytes(Path(path)),
+        steps=1,
+        chunk_size=1,
+        threshold=np.inf,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
     ).best()
     if match is None:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
@@ -60,7 +67,8 @@ def read_sheet(path: str | Path, known_columns: Iterable[str]) -> pd.DataFrame:
         text = read_text(path)
         separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, names, path)
         every_row = _text_rows(text, separator, path)
-    rows = list(islice((row for row in every_row if row[0] > header[0]), MAX_ROWS + 1))
+    # The header is read again with the rows, because its cells may hold line breaks.
+    header, *rows = list(islice((row for row in every_row if row[0] >= header[0]), MAX_ROWS + 2)) or [header]
     if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns.")
     table = _table(header[1], rows, set(map(_plain, names)), path)
