@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from bioacoustic.errors import InputError
 from bioacoustic.evaluation.predictions import LABEL_SEPARATOR, Predictions, joined_labels, score_columns
 from bioacoustic.evaluation.summary import show_summary
+from bioacoustic.overrides import parse_yaml
 from bioacoustic.storage import from_text_cell, read_json, write_csv
 
 RUN_FORMAT = 1
@@ -123,11 +123,11 @@ def load_run(folder: str | Path) -> RunResult:
                 f"{folder} has run format {metrics['format']}, and this version reads up to {RUN_FORMAT}. "
                 "Upgrade bioacoustic."
             )
-        recipe = yaml.safe_load((folder / "recipe.yaml").read_bytes())
+        recipe = parse_yaml((folder / "recipe.yaml").read_text("utf-8"), folder / "recipe.yaml")
         return RunResult(folder, metrics["name"], recipe, metrics, _read_predictions(folder, metrics))
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"The run in {folder} is damaged ({type(error).__name__}: {error}). Fit it again in a new folder."
         ) from error

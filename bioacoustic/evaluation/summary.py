@@ -3,7 +3,8 @@
 from typing import Any
 
 from bioacoustic.console import say, show_table
-from bioacoustic.errors import listing
+from bioacoustic.data.recordings import BACKGROUND
+from bioacoustic.evaluation.events import show_event_metrics
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 
 FEW_UNITS = 10
@@ -18,12 +19,16 @@ def show_summary(metrics: dict[str, Any]) -> None:
     say()
     show_table(*score_rows(metrics))
     say()
-    for sentence in filter(None, [scope(metrics), events(metrics), baselines(metrics)]):
+    for sentence in filter(None, [scope(metrics), baselines(metrics)]):
         say(sentence)
+    if metrics.get("events"):
+        say("\nDetected events against the annotations:")
+        show_event_metrics(metrics["events"])
+        say()
     for sentence in cautions(metrics):
         say(f"Note: {sentence}")
     if suspects := metrics.get("suspects"):
-        say("\nLabels worth a second listen (metrics.json lists them all):")
+        say("\nLabels worth a second listen (more in report.html):")
         for clip in suspects[:SUSPECTS_SHOWN]:
             say(f"  {clip_name(clip)}: {dispute(clip)}")
     if metrics.get("synthetic"):
@@ -54,18 +59,15 @@ def scope(metrics: dict[str, Any]) -> str:
     )
 
 
-def events(metrics: dict[str, Any]) -> str | None:
-    if not (scores := metrics.get("events")):
-        return None
-    parts = [f"{SCORE_NAMES[name]} {percent(scores[name])}" for name in ("precision", "recall", "f1")]
-    return f"Detected events against the annotations: {', '.join(parts)}."
+def baseline_names(metrics: dict[str, Any]) -> dict[str, str]:
+    return {
+        "majority": "guessing" if metrics["multilabel"] else "always the commonest class",
+        "background": "background noise alone",
+    }
 
 
 def baselines(metrics: dict[str, Any]) -> str | None:
-    names = {
-        "majority": "guessing" if metrics["multilabel"] else "always answering the commonest class",
-        "background": "the background noise alone",
-    }
+    names = baseline_names(metrics)
     scores = metrics.get("baselines") or {}
     parts = [f"{name} {percent(scores[key])}" for key, name in names.items() if scores.get(key) is not None]
     if not parts:
@@ -90,22 +92,16 @@ def verdict(metrics: dict[str, Any]) -> str | None:
     if gain := gain_over("majority"):
         return f"The model does {gain} than a guess that ignores the audio."
     if gain := gain_over("background"):
-        advice = " Test on new sites or sessions: set data.group." * (metrics.get("measures") == "new clips")
         return (
             f"The model does {gain} than one given only the background noise, "
-            f"so it may be recognising the recordings and not the animals.{advice}"
+            "so it may be recognising the recordings and not the animals."
         )
     return None
 
 
 def cautions(metrics: dict[str, Any]) -> list[str]:
-    """What a reader should know before trusting the score."""
+    """What a reader should know before trusting the score. The notes name leaks and untestable classes."""
     sentences = [verdict(metrics), *metrics.get("notes", [])]
-    if untestable := metrics.get("untestable"):
-        sentences.append(f"Too few clips or groups to both learn and test: {listing(untestable)}.")
-    if leaks := {kind: count for kind, count in (metrics.get("leaks") or {}).items() if count}:
-        counts = ", ".join(f"{kind.replace('_', ' ')}: {count}" for kind, count in leaks.items())
-        sentences.append(f"The given folds leak, which flatters the score ({counts}).")
     if metrics["units"] == 1:
         sentences.append("All the test audio comes from one group or recording, so there is no interval.")
     elif metrics["units"] < FEW_UNITS:
@@ -121,7 +117,7 @@ def clip_name(clip: dict[str, Any]) -> str:
 
 
 def dispute(clip: dict[str, Any]) -> str:
-    label, answer = clip["label"] or "background", clip["predicted"] or "background"
+    label, answer = clip["label"] or BACKGROUND, clip["predicted"] or BACKGROUND
     return f"labelled {label}, heard as {answer} (score {clip['score']:.2f})"
 
 

@@ -35,7 +35,7 @@ def class_scores(predictions: Predictions, blocks: np.ndarray, draws: np.ndarray
     if predictions.multilabel:
         columns = [
             _average_precision(targets, values, predictions.weights, blocks, draws)
-            for targets, values in zip(predictions.targets.T, predictions.scores.T, strict=True)
+            for targets, values in zip(predictions.targets.T.copy(), predictions.scores.T.copy(), strict=True)
         ]
         return {"average_precision": np.stack(columns, axis=1), **scores}
     accuracy = _ratio(hits.sum(axis=1, keepdims=True), labelled.sum(axis=1, keepdims=True))
@@ -54,22 +54,23 @@ def _average_precision(
     if not len(thresholds):
         return np.full(len(draws), np.nan)
     rows = np.flatnonzero(scores >= thresholds[0])
+    targets, weights, blocks = targets[rows], weights[rows], blocks[rows]
     steps = len(thresholds) - np.searchsorted(thresholds, scores[rows], side="right")
 
     def area(draws: np.ndarray, blocks: np.ndarray, steps: np.ndarray) -> np.ndarray:
         width = steps.max() + 1
-        hits = _tally(draws, blocks, steps, weights[rows] * targets[rows], width)
-        answered = _tally(draws, blocks, steps, weights[rows], width)
+        hits = _tally(draws, blocks, steps, weights * targets, width)
+        answered = _tally(draws, blocks, steps, weights, width)
         precision = _ratio(hits.cumsum(axis=1), answered.cumsum(axis=1))
         return _ratio(np.nansum(precision * hits, axis=1), hits.sum(axis=1))
 
     if len(draws) == 1 or len(thresholds) <= MAX_RECALL_STEPS:
-        return area(draws, blocks[rows], steps)
+        return area(draws, blocks, steps)
     # A coarser curve varies between draws as the full one does. Its small offset is taken out.
     coarse = steps * MAX_RECALL_STEPS // len(thresholds)
     once, one_block = np.ones((1, 1)), np.zeros(len(rows), int)
     offset = area(once, one_block, steps) - area(once, one_block, coarse)
-    return np.clip(area(draws, blocks[rows], coarse) + offset, 0, 1)
+    return np.clip(area(draws, blocks, coarse) + offset, 0, 1)
 
 
 def _tally(

@@ -1,0 +1,204 @@
+"""Runs on the same data and folds, ranked."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bioacoustic.console import say, show_table
+from bioacoustic.errors import InputError, listing
+from bioacoustic.evaluation import summary
+from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
+from bioacoustic.evaluation.paired import paired_p_value
+from bioacoustic.evaluation.predictions import Predictions
+from bioacoustic.evaluation.results import RunResult, is_run, load_run
+from bioacoustic.evaluation.sharing import PathHider, render
+from bioacoustic.storage import write_csv, write_text
+
+FORMATS = (".csv", ".md", ".html")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pd.DataFrame
+    """A row for each run, the best first. The settings that differ are its last columns."""
+    headline: str
+    settings: list[str]
+    sentences: list[str]
+
+    def show(self) -> None:
+        header, rows = self._scores()
+        show_table(header, rows)
+        if self.settings:
+            say("\nSettings that differ:")
+            for _, run in self.table.iterrows():
+                say(f"  {run['run']}: " + " ".join(f"{key}={run[key]}" for key in self.settings if run[key]))
+        say("\n" + "\n".join(self.sentences))
+
+    def write(self, path: Path) -> None:
+        header, rows = self._scores()
+        settings = [[key, *self.table[key]] for key in self.settings]
+        if path.suffix.lower() == ".csv":
+            write_csv(path, self.table)
+        elif path.suffix.lower() == ".html":
+            values = {"header": header, "rows": rows, "settings": settings, "sentences": self.sentences}
+            write_text(path, render("comparison.html", title="Comparison of runs", **values))
+        else:
+            tables = [_markdown_table(header, rows)]
+            if settings:
+                tables.append(_markdown_table(["setting", *self.table["run"]], settings))
+            write_text(path, "\n\n".join([*tables, *map(_markdown_text, self.sentences)]) + "\n")
+
+    def _scores(self) -> tuple[list[str], list[list[str]]]:
+        header = ["run", SCORE_NAMES[self.headline], "95% interval", "F1", "vs best", "p", "trained", "time"]
+        rows = [
+            [
+                run["run"],
+                summary.percent(run[self.headline]),
+                summary.span(None if pd.isna(run["low"]) else [run["low"], run["high"]]),
+                summary.percent(run["f1"]),
+                f"{100 * run['difference']:+.1f}" if place else "",
+                _p_text(run["p_value"]) if place else "",
+                f"{run['trainable_parameters']:,}",
+                f"{run['seconds']:,.0f} s",
+            ]
+            for place, run in enumerate(self.table.to_dict("records"))
+        ]
+        return header, rows
+
+
+def compare(runs: str | Path | Iterable[str | Path], out: str | Path | None = None) -> Comparison:
+    """Rank runs, or the runs inside a sweep's folder. The suffix of `out` picks CSV, Markdown or HTML."""
+    if out is not None and Path(out).suffix.lower() not in FORMATS:
+        raise InputError(f"Cannot write a comparison as {out}: end its name with one of {listing(FORMATS)}.")
+    folders = _run_folders([runs] if isinstance(runs, str | Path) else runs)
+    loaded = {name: load_run(folder) for name, folder in zip(_short_names(folders), folders, strict=True)}
+    _require_alike(loaded)
+    ranked = dict(sorted(loaded.items(), key=lambda item: -_score(item[1])))
+    best = next(iter(ranked.values()))
+    scores = pd.DataFrame([{"run": name, **_row(run, best)} for name, run in ranked.items()])
+    settings = _differing_settings(list(ranked.values()))
+    comparison = Comparison(
+        pd.concat([scores, settings], axis=1),
+        best.metrics["headline"],
+        list(settings),
+        _sentences(best.metrics, len(ranked)),
+    )
+    if out is not None:
+        comparison.write(Path(out))
+    return comparison
+
+
+def _run_folders(paths: Iterable[str | Path]) -> list[Path]:
+    folders = []
+    for path in map(Path, paths):
+        inside = [] if is_run(path) else sorted(filter(is_run, path.glob("*")))
+        folders += inside or [path]
+    if not folders:
+        raise InputError("Name the run folders to compare, or a sweep's folder.")
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+
+def _short_names(folders: list[Path]) -> list[str]:
+    """The shortest ends of the paths that tell them apart."""
+    paths = [folder.resolve().parts for folder in folders]
+    depth = 1
+    while len({parts[-depth:] for parts in paths}) < len(paths):
+        depth += 1
+    return ["/".join(parts[-depth:]) for parts in paths]
+
+
+def _require_alike(runs: dict[str, RunResult]) -> None:
+    (first_name, first), *others = runs.items()
+    for name, run in others:
+        for kind, sections in {"data": ("data.",), "folds": ("data.", "split.")}.items():
+            if run.metrics["fingerprint"][kind] == first.metrics["fingerprint"][kind]:
+                continue
+            ours, theirs = _flat(first.recipe), _flat(run.recipe)
+            differences = [
+                f"{key} is {value} against {theirs.get(key)}"
+                for key, value in ours.items()
+                if key.startswith(sections) and value != theirs.get(key)
+            ]
+            if first.metrics["tested"] != run.metrics["tested"]:
+                differences.insert(0, f"{first.metrics['tested']:,} tested against {run.metrics['tested']:,}")
+            cause = "; ".join(differences) or "the settings are the same, so the files themselves changed"
+            raise InputError(
+                f"'{first_name}' and '{name}' were made on different {kind} ({cause}), so their scores cannot "
+                "be ranked. Fit both with the same data and split settings, as `bioacoustic sweep` does."
+            )
+
+
+def _score(run: RunResult) -> float:
+    return run.metrics[run.metrics["headline"]] or 0.0
+
+
+def _row(run: RunResult, best: RunResult) -> dict[str, Any]:
+    metrics = run.metrics
+    headline, *others = score_names(metrics)
+    low, high = metrics["intervals"][headline] or (None, None)
+    return {
+        headline: metrics[headline],
+        "low": low,
+        "high": high,
+        "sd": metrics["sd"][headline],
+        **{name: metrics[name] for name in others},
+        "difference": _score(run) - _score(best),
+        "p_value": None if run is best else paired_p_value(_in_order(best), _in_order(run)),
+        "trainable_parameters": metrics["parameters"]["trainable"],
+        "total_parameters": metrics["parameters"]["total"],
+        "seconds": metrics["seconds"],
+    }
+
+
+def _in_order(run: RunResult) -> Predictions:
+    order = run.predictions.table.sort_values(["fold", "file", "start", "end"]).index
+    return run.predictions.select(order.to_numpy())
+
+
+def _differing_settings(runs: list[RunResult]) -> pd.DataFrame:
+    """As text. An argument counts only if it differs between runs that have it."""
+    hide = PathHider(runs)
+    table = pd.DataFrame(
+        [{key: str(value) for key, value in _flat(hide(run.recipe)).items()} for run in runs]
+    )
+    return table[[key for key in table if table[key].nunique() > 1 and not key.startswith("wandb.")]].fillna(
+        ""
+    )
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _sentences(metrics: dict[str, Any], count: int) -> list[str]:
+    sentences = [summary.scope(metrics), summary.baselines(metrics)]
+    if count > 1:
+        sentences += [
+            "p is from a paired test against the best run, which keeps groups whole. Above 0.05, these data "
+            "do not tell the two apart. 'trained' counts the parameters trained by gradient.",
+            "The best score is a little optimistic, because it was picked on these same folds.",
+        ]
+    if metrics["synthetic"]:
+        sentences.append(summary.SYNTHETIC)
+    return [sentence for sentence in sentences if sentence]
+
+
+def _p_text(value: float | None) -> str:
+    return "–" if pd.isna(value) or value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [map(_markdown_text, header), ["---"] * len(header), *(map(_markdown_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _markdown_text(text: str) -> str:
+    # An underscore inside a word is already plain.
+    return re.sub(r"[\\`*<>\[\]|$&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
