@@ -1,1 +1,69 @@
 """Classify and detect animal sounds, with a score you can believe."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bioacoustic.catalogue import components
+    from bioacoustic.data.audit import audit
+    from bioacoustic.data.cache import cache
+    from bioacoustic.data.download import download
+    from bioacoustic.errors import InputError
+    from bioacoustic.evaluation.compare import compare
+    from bioacoustic.evaluation.results import load_run
+    from bioacoustic.inference.detect import detect
+    from bioacoustic.inference.evaluate import evaluate
+    from bioacoustic.inference.export import export
+    from bioacoustic.inference.model import Model, load_model
+    from bioacoustic.inference.predict import embed, predict
+    from bioacoustic.pipeline.base import Augmentation, Classifier, Context, Encoder, Frontend, Head, Loss
+    from bioacoustic.pipeline.contract import check_component
+    from bioacoustic.pipeline.estimator import Estimator, Examples
+    from bioacoustic.pipeline.padding import time_mask
+    from bioacoustic.recipe import load_recipe, recipes
+    from bioacoustic.registry import load_plugin, register
+    from bioacoustic.training.fit import fit
+    from bioacoustic.training.sweep import sweep
+
+# Imported on first use: torch alone would cost `--help` seconds.
+_HOMES = {
+    "catalogue": ["components"],
+    "data.audit": ["audit"],
+    "data.cache": ["cache"],
+    "data.download": ["download"],
+    "errors": ["InputError"],
+    "evaluation.compare": ["compare"],
+    "evaluation.results": ["load_run"],
+    "inference.detect": ["detect"],
+    "inference.evaluate": ["evaluate"],
+    "inference.export": ["export"],
+    "inference.model": ["Model", "load_model"],
+    "inference.predict": ["embed", "predict"],
+    "pipeline.base": ["Augmentation", "Classifier", "Context", "Encoder", "Frontend", "Head", "Loss"],
+    "pipeline.contract": ["check_component"],
+    "pipeline.estimator": ["Estimator", "Examples"],
+    "pipeline.padding": ["time_mask"],
+    "recipe": ["load_recipe", "recipes"],
+    "registry": ["load_plugin", "register"],
+    "training.fit": ["fit"],
+    "training.sweep": ["sweep"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+__all__ = [
+    "Augmentation", "Classifier", "Context", "Encoder", "Estimator", "Examples", "Frontend", "Head",
+    "InputError", "Loss", "Model", "audit", "cache", "check_component", "compare", "components", "detect",
+    "download", "embed", "evaluate", "export", "fit", "load_model", "load_plugin", "load_recipe", "load_run",
+    "predict", "recipes", "register", "sweep", "time_mask",
+]  # fmt: skip

@@ -23,10 +23,14 @@ def run_jobs(
     if workers < 1:
         raise InputError(f"--workers should be at least 1, but is {workers}.")
     if cluster:
-        yield from _on_cluster(partial(_in_worker, function, registry.plugin_files, None), list(jobs), cluster)
+        yield from _on_cluster(
+            partial(_in_worker, function, registry.plugin_files, None), list(jobs), cluster
+        )
     elif workers > 1:
         threads = max(1, (os.cpu_count() or 1) // workers)
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_end_with_parent)
+        pool = ProcessPoolExecutor(
+            workers, multiprocessing.get_context("spawn"), initializer=_end_with_parent
+        )
         try:
             yield from pool.map(partial(_in_worker, function, registry.plugin_files, threads), jobs)
         finally:
@@ -59,7 +63,9 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _in_worker(function: Callable[[Job], Result], plugins: list[Path], threads: int | None, job: Job) -> Result:
+def _in_worker(
+    function: Callable[[Job], Result], plugins: list[Path], threads: int | None, job: Job
+) -> Result:
     import torch
 
     if threads:

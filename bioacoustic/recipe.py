@@ -134,7 +134,9 @@ def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
         raise error.within(key) from None
     owner = tree.get(section) if section else tree
     before = owner.get(slot) if isinstance(owner, dict) else None
-    kept = {key: value for key, value in before.items() if key in accepted} if isinstance(before, dict) else {}
+    kept = (
+        {key: value for key, value in before.items() if key in accepted} if isinstance(before, dict) else {}
+    )
     assign(tree, key, {**kept, "name": name})
 
 

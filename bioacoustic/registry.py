@@ -81,7 +81,9 @@ def _code_digest(package: str) -> str:
     if package == "bioacoustic":
         return built_in_code()
     module = sys.modules.get(package)
-    files = [file for folder in getattr(module, "__path__", []) for file in sorted(Path(folder).rglob("*.py"))]
+    files = [
+        file for folder in getattr(module, "__path__", []) for file in sorted(Path(folder).rglob("*.py"))
+    ]
     if not files and getattr(module, "__file__", None):
         files = [Path(str(getattr(module, "__file__", "")))]
     # Code typed into a notebook has no file to watch, so nothing it cached is trusted later.

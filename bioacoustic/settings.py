@@ -42,7 +42,7 @@ class DataSettings(Section):
     multilabel: bool = False
     """A clip may have several labels: list it once for each. Always so when detecting."""
     labels: dict[str, str] = Field(default_factory=dict)
-    """Renames labels, such as `{c: call}`. When detecting, `background` and `ignore` are special targets."""
+    """Renames labels, such as `{c: call}`. `ignore` leaves a label out; when detecting, `background` is no call."""
     other_labels: str | None = None
     """The new name of every label that `labels` does not list."""
     annotated: Literal["fully", "partly"] = "fully"

@@ -28,8 +28,11 @@ def choose_audio_settings(settings: DataSettings, survey: "Survey") -> DataSetti
     low = settings.low_hz or 0.0
     high = settings.high_hz or min(rate, native) / 2
     window = settings.window or _window(clips["seconds"].to_numpy(), rate)
-    _check(rate, low, high, window)
-    return settings.model_copy(update={"sample_rate": rate, "low_hz": low, "high_hz": high, "window": window})
+    chosen = settings.model_copy(
+        update={"sample_rate": rate, "low_hz": low, "high_hz": high, "window": window}
+    )
+    check_audio_settings(chosen)
+    return chosen
 
 
 def _native_rate(rates: np.ndarray, high_hz: float | None) -> int:
@@ -60,7 +63,10 @@ def _window(seconds: np.ndarray, rate: int) -> float:
     return next((window for window in steps if window >= wanted), steps[-1])
 
 
-def _check(rate: int, low: float, high: float, window: float) -> None:
+def check_audio_settings(settings: DataSettings) -> None:
+    rate, low, high, window = settings.sample_rate, settings.low_hz or 0.0, settings.high_hz, settings.window
+    if not (rate and high and window):
+        raise InputError("data.sample_rate, data.high_hz and data.window each need a value.")
     if high > rate / 2:
         raise InputError(
             f"data.high_hz is {high:g}, but audio at {rate:,} Hz holds nothing above {rate / 2:g} Hz. "

@@ -1,6 +1,7 @@
 """From `data` settings to labelled clips, whatever form the user's data take."""
 
 from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.demo import demo_table
 from bioacoustic.data.events import is_annotated, read_event_windows
 from bioacoustic.data.sources import read_clips
 from bioacoustic.settings import DataSettings
@@ -9,8 +10,6 @@ from bioacoustic.settings import DataSettings
 def load_clips(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     """The clips, and the settings with whatever reading them has decided."""
     if settings.path is None:
-        from bioacoustic.data.demo import demo_table  # Synthesis needs scipy.signal, which is slow to import.
-
         return read_clips(settings.model_copy(update={"path": str(demo_table())})), settings
     if is_annotated(settings):
         return read_event_windows(settings)

@@ -5,13 +5,27 @@ from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveFloat
-from torch import Tensor
+from torch import Tensor, nn
 
 from bioacoustic.pipeline.base import Augmentation, Context
-from bioacoustic.pipeline.padding import row_mean, standardize_rows, zero_padding
-from bioacoustic.registry import register
+from bioacoustic.pipeline.padding import Padded, row_mean, standardize_rows, zero_padding
+from bioacoustic.registry import Spec, create, register
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Augmenter(nn.Module):
+    """A recipe's augmentations, one after another."""
+
+    def __init__(self, specs: list[Spec], context: Context) -> None:
+        super().__init__()
+        self.steps = nn.ModuleList(create("augmentation", spec, context) for spec in specs)
+
+    def forward(self, batch: Padded, targets: Tensor) -> tuple[Padded, Tensor]:
+        waves, lengths = batch
+        for step in self.steps:
+            waves, lengths, targets = step(waves, lengths, targets)
+        return Padded(waves, lengths), targets
 
 
 class _Random(Augmentation):
@@ -86,7 +100,9 @@ class TimeMask(_Random):
         self.share = share
 
     def change(self, waves: Tensor, lengths: Tensor) -> Tensor:
-        return waves * _outside_gap(waves, torch.arange(waves.shape[1]).to(waves) / lengths[:, None], self.share)
+        return waves * _outside_gap(
+            waves, torch.arange(waves.shape[1]).to(waves) / lengths[:, None], self.share
+        )
 
 
 def _outside_gap(waves: Tensor, place: Tensor, share: float) -> Tensor:
@@ -111,7 +127,9 @@ class FrequencyMask(_Filter):
 class BandLimit(_Filter):
     """Cuts up to `share` of the band from each end, as a narrower recorder would."""
 
-    def __init__(self, context: Context, share: Annotated[float, Field(ge=0, lt=0.5)] = 0.25, p: Share = 0.5) -> None:
+    def __init__(
+        self, context: Context, share: Annotated[float, Field(ge=0, lt=0.5)] = 0.25, p: Share = 0.5
+    ) -> None:
         super().__init__(context, p)
         self.share = share
 
@@ -160,7 +178,9 @@ class Background(_Random):
 class Mixup(Augmentation):
     """Blends in another clip of the batch, up to `share` of the mix, and blends the labels to match."""
 
-    def __init__(self, context: Context, share: Annotated[float, Field(ge=0, le=0.5)] = 0.5, p: Share = 0.5) -> None:
+    def __init__(
+        self, context: Context, share: Annotated[float, Field(ge=0, le=0.5)] = 0.5, p: Share = 0.5
+    ) -> None:
         super().__init__(context)
         self.multilabel, self.share, self.p = context.multilabel, share, p
 

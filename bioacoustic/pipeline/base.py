@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bioacoustic.pipeline.padding import Padded, Streams, full, zero_padding
 

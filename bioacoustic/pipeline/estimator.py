@@ -76,5 +76,7 @@ class Estimator(Classifier):
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         # What `keep` stored has no shape until it is read.
         own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-        self.keep(**{key: value for key, value in own.items() if "." not in key and key not in self._parameters})
+        self.keep(
+            **{key: value for key, value in own.items() if "." not in key and key not in self._parameters}
+        )
         super()._load_from_state_dict(state, prefix, *rest)

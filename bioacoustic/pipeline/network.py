@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bioacoustic.errors import InputError
-from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.base import Context, weights_digest
 from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.registry import Spec
@@ -33,6 +33,10 @@ class Network(Chain):
     def device(self) -> torch.device:
         return self.sharpness.device
 
+    def weights(self) -> str:
+        """A digest of every weight."""
+        return weights_digest(self)
+
     def embed(self, streams: Streams) -> Tensor:
         """What the classifier is given, from the frozen prefix's output."""
         return self.learned(streams, stop=-1)[0].values[..., 0]
@@ -41,7 +45,9 @@ class Network(Chain):
         return self.parts[-1](embeddings)
 
     def calibrated(self, logits: Tensor) -> Tensor:
-        logits = logits * self.sharpness.to(logits.device) + self.offset.to(logits.device)
+        return self.probabilities(logits * self.sharpness.to(logits.device) + self.offset.to(logits.device))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.context.multilabel else logits.softmax(-1)
 
     def forward(self, waves: Padded) -> Tensor:

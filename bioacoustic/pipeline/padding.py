@@ -63,7 +63,9 @@ def full(values: Tensor) -> Padded:
 def pad(rows: Sequence[Tensor]) -> Padded:
     lengths = [row.shape[-1] for row in rows]
     longest = max(lengths)
-    same = [row if row.shape[-1] == longest else functional.pad(row, (0, longest - row.shape[-1])) for row in rows]
+    same = [
+        row if row.shape[-1] == longest else functional.pad(row, (0, longest - row.shape[-1])) for row in rows
+    ]
     return Padded(torch.stack(same), torch.tensor(lengths, device=rows[0].device))
 
 

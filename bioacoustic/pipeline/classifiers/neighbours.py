@@ -23,14 +23,20 @@ class Knn(Estimator):
     votes: Tensor
 
     def __init__(
-        self, context: Context, k: PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=100)] = 5
+        self,
+        context: Context,
+        k: PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=100)] = 5,
     ) -> None:
         super().__init__(context, k=k)
 
     def fit(self, examples: Examples, **setting: Any) -> None:
         k = min(setting["k"], len(examples.features))
         votes = 1 + np.linspace(0.1, 0, k) / k  # Together, the extras never outweigh one vote.
-        self.keep(neighbours=examples.features, labels=examples.targets.astype(np.float32), votes=votes / votes.sum())
+        self.keep(
+            neighbours=examples.features,
+            labels=examples.targets.astype(np.float32),
+            votes=votes / votes.sum(),
+        )
 
     def decide(self, features: Tensor) -> Tensor:
         nearest = squared_distances(features, self.neighbours).topk(len(self.votes), largest=False).indices

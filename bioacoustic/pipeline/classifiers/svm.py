@@ -54,7 +54,9 @@ class Svm(Estimator):
 
         if multilabel:
             for label in np.flatnonzero(present & ~examples.targets.all(axis=0)):
-                support, duals, intercepts[label] = machine(np.arange(len(labels)), examples.targets[:, label])
+                support, duals, intercepts[label] = machine(
+                    np.arange(len(labels)), examples.targets[:, label]
+                )
                 coefficients[support, label] = duals
         else:
             for first, second in combinations(np.flatnonzero(present), 2):

@@ -71,7 +71,9 @@ class Timm(Encoder):
     def frozen_part(self, batch: Padded) -> Streams:
         images = Padded(standardize_rows(*batch, least_sd=1e-3)[:, None], batch.lengths)
         if self.size:
-            (images,) = by_length(lambda image: [functional.interpolate(image, self.size, mode="bilinear")], [images])
+            (images,) = by_length(
+                lambda image: [functional.interpolate(image, self.size, mode="bilinear")], [images]
+            )
         else:
             lengths = (images.lengths + FRAME_MULTIPLE - 1) // FRAME_MULTIPLE * FRAME_MULTIPLE
             extra = (FRAME_MULTIPLE - images.values.shape[-1] % FRAME_MULTIPLE) % FRAME_MULTIPLE
@@ -111,7 +113,9 @@ def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None)
     import timm
 
     _check_name(model)
-    source = {"pretrained_cfg_overlay": {"file": weights, "custom_load": False}} if pretrained and weights else {}
+    source = (
+        {"pretrained_cfg_overlay": {"file": weights, "custom_load": False}} if pretrained and weights else {}
+    )
     options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,), "in_chans": 1}
     try:
         network = timm.create_model(model, pretrained=pretrained, **options, **source)
@@ -129,5 +133,7 @@ def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None)
     stages = network.feature_info.info
     strides = {info["reduction"] for info in stages}
     if len(strides) == 1 or getattr(network, "output_fmt", "NCHW") != "NCHW":
-        raise SettingError("model", f"'{model}' is not a CNN. Choose one such as resnet50 or efficientnet_b0.")
+        raise SettingError(
+            "model", f"'{model}' is not a CNN. Choose one such as resnet50 or efficientnet_b0."
+        )
     return network.graph_module, stages[stage - 6]["module"] if len(stages) > 5 - stage else ""

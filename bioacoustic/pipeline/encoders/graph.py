@@ -8,7 +8,9 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 Trainable = Literal["none", "last_conv", "last_block", "last_stage", "all"]
 
 
-def split_graph(trunk: fx.GraphModule, trainable: Trainable, stage_before: str) -> tuple[nn.Module, nn.Module]:
+def split_graph(
+    trunk: fx.GraphModule, trainable: Trainable, stage_before: str
+) -> tuple[nn.Module, nn.Module]:
     """Two modules that give tuples; the second takes what the first gives, shortcuts included.
 
     `stage_before` names the module that ends the stage before the last.
@@ -31,7 +33,9 @@ def _tuned_nodes(trunk: fx.GraphModule, trainable: Trainable, stage_before: str)
     names = [f"{node.target}." for node in layers]
     first = {"none": len(layers), "all": 0}.get(trainable)
     if trainable == "last_stage":
-        first = 1 + max((n for n, name in enumerate(names) if name.startswith(f"{stage_before}.")), default=-1)
+        first = 1 + max(
+            (n for n, name in enumerate(names) if name.startswith(f"{stage_before}.")), default=-1
+        )
     elif first is None:
         modules = dict(trunk.named_modules())
         first = max(n for n, node in enumerate(layers) if isinstance(modules.get(node.target), nn.Conv2d))
@@ -59,8 +63,14 @@ def _fold_batch_norms(trunk: fx.GraphModule) -> fx.GraphModule:
         if node.op != "call_module" or type(modules[node.target]) is not nn.BatchNorm2d:
             continue
         source = node.args[0]
-        if source.op == "call_module" and type(modules[source.target]) is nn.Conv2d and len(source.users) == 1:
-            trunk.add_submodule(source.target, fuse_conv_bn_eval(modules[source.target], modules[node.target]))
+        if (
+            source.op == "call_module"
+            and type(modules[source.target]) is nn.Conv2d
+            and len(source.users) == 1
+        ):
+            trunk.add_submodule(
+                source.target, fuse_conv_bn_eval(modules[source.target], modules[node.target])
+            )
             node.replace_all_uses_with(source)
             trunk.graph.erase_node(node)
     trunk.delete_all_unused_submodules()

@@ -37,7 +37,9 @@ class Scalogram(Frontend):
         self.hop, self.range_db = choose_hop(context, hop), range_db
         centres = torch.tensor(band_edges(context, bands, "log")[1:-1] / context.sample_rate)
         octaves = torch.log2(centres / centres[0]).floor()
-        self.octaves = nn.ModuleList(_Octave(centres[octaves == n], cycles, self.hop) for n in octaves.unique())
+        self.octaves = nn.ModuleList(
+            _Octave(centres[octaves == n], cycles, self.hop) for n in octaves.unique()
+        )
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         waves = self.condition(waves, lengths)
@@ -63,6 +65,8 @@ class _Octave(nn.Module):
         self.register_buffer("kernels", torch.cat([wavelets.real, wavelets.imag]).T.float(), persistent=False)
 
     def forward(self, waves: Tensor) -> Tensor:
-        frames = nn.functional.pad(waves, (self.reach, self.reach)).unfold(-1, self.hop + 2 * self.reach, self.hop)
+        frames = nn.functional.pad(waves, (self.reach, self.reach)).unfold(
+            -1, self.hop + 2 * self.reach, self.hop
+        )
         real, imaginary = (frames.unfold(-1, len(self.kernels), self.stride) @ self.kernels).chunk(2, dim=-1)
         return (real.square() + imaginary.square()).mean(2).transpose(1, 2)

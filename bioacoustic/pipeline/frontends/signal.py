@@ -64,7 +64,9 @@ def convolve(waves: Tensor, response: Tensor) -> Tensor:
 def choose_hop(context: Context, hop: int | None) -> int:
     hop = hop or max(1, math.ceil(context.window / (FRAMES_PER_WINDOW - 0.5)))
     if context.window // hop > MAX_FRAMES:
-        raise SettingError("hop", f"gives over {MAX_FRAMES:,} frames a window. Raise it, or lower data.window.")
+        raise SettingError(
+            "hop", f"gives over {MAX_FRAMES:,} frames a window. Raise it, or lower data.window."
+        )
     return hop
 
 
@@ -74,7 +76,9 @@ class BandPower(nn.Module):
     taper: Tensor
     filters: Tensor
 
-    def __init__(self, context: Context, bands: int, n_fft: int | None, hop: int | None, scale: Scale) -> None:
+    def __init__(
+        self, context: Context, bands: int, n_fft: int | None, hop: int | None, scale: Scale
+    ) -> None:
         super().__init__()
         self.hop = choose_hop(context, hop)
         self.n_fft = n_fft or min(2**16, max(512, 2 ** round(math.log2(2 * self.hop))))

@@ -37,7 +37,9 @@ class Pool(Head):
     """The `statistics` of each feature over time, joined. Nothing is learnt, so the result is cached."""
 
     def __init__(
-        self, context: Context, statistics: Annotated[tuple[Statistic, ...], Field(min_length=1)] = ("mean", "max")
+        self,
+        context: Context,
+        statistics: Annotated[tuple[Statistic, ...], Field(min_length=1)] = ("mean", "max"),
     ) -> None:
         super().__init__(context)
         self.statistics = statistics
@@ -50,7 +52,9 @@ class Pool(Head):
 class Attention(Head):
     """Means over time, weighted by a small network with `units` hidden units: one for each of `heads`."""
 
-    def __init__(self, context: Context, units: Units = 64, heads: Annotated[int, Field(ge=1, le=64)] = 2) -> None:
+    def __init__(
+        self, context: Context, units: Units = 64, heads: Annotated[int, Field(ge=1, le=64)] = 2
+    ) -> None:
         super().__init__(context)
         self.scaler = Scaler(context.width)
         self.energy = nn.Sequential(nn.Linear(context.width, units), nn.Tanh(), nn.Linear(units, heads))

@@ -45,7 +45,9 @@ class Recurrent(Head):
         embedding = self._read(self.dropout(self.project(sequence)), lengths)
         if not self.shortcut:
             return embedding
-        return torch.cat([embedding, *(summarise(sequence, lengths, kind) for kind in ("mean", "max"))], dim=1)
+        return torch.cat(
+            [embedding, *(summarise(sequence, lengths, kind) for kind in ("mean", "max"))], dim=1
+        )
 
     def _read(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         states = [

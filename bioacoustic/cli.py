@@ -1,0 +1,234 @@
+"""The command line: arguments only. Each command calls the public function of the same name."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import bioacoustic
+from bioacoustic.errors import InputError
+
+app = typer.Typer(
+    help="Classify and detect animal sounds, with a score you can believe. Start with: bioacoustic fit crnn",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _load_plugins(files: list[Path] | None) -> list[Path] | None:
+    for file in files or ():
+        bioacoustic.load_plugin(file)
+    return files
+
+
+Plugins = Annotated[
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="A local file of components to load.", callback=_load_plugins),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, or its model folder.")]
+Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Files or folders.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder per class, a table, or annotated recordings.")]
+Settings = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as data.label=species.")
+]
+Channel = Annotated[str | None, Option(help="A channel's number from 1, or mean. Default: as in training.")]
+Workers = Annotated[int, Option(help="Local processes to spread the work over.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to spread the work over.")]
+
+
+def _channel(text: str | None) -> Any:
+    if text in (None, "first", "mean"):
+        return text
+    if not str(text).isdecimal() or not int(str(text)):
+        raise InputError(f"--channel should be a number from 1, or mean, but is '{text}'.")
+    return int(str(text))
+
+
+def _finish(result: Any) -> None:
+    from bioacoustic import console
+
+    result.show()
+    if failed := getattr(result, "failed", None):
+        console.note(f"\n{len(failed):,} failed:")
+        for name, cause in failed.items():
+            console.note(f"  {cause}" if Path(name).name in cause else f"  {name}: {cause}")
+        raise typer.Exit(1)
+
+
+@app.command()
+def fit(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or the name of a shipped recipe.")],
+    settings: Settings = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="The run folder. Default: runs/RECIPE.")] = None,
+    workers: Workers = 1,
+    cluster: Cluster = None,
+    plugin: Plugins = None,
+) -> None:
+    """Cross-validate a recipe, then fit the model to keep."""
+    run = bioacoustic.fit(recipe, settings or (), out, workers, cluster)
+    _finish(run)
+    typer.echo(f"\nReport: {run.folder / 'report.html'}")
+
+
+@app.command()
+def predict(
+    model: Model,
+    audio: Audio,
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: print the table.")] = None,
+    channel: Channel = None,
+    plugin: Plugins = None,
+) -> None:
+    """Classify clips: one row for each file."""
+    _finish(bioacoustic.predict(model, audio, out, _channel(channel)))
+
+
+@app.command()
+def evaluate(model: Model, data: Data, settings: Settings = None, plugin: Plugins = None) -> None:
+    """Score a saved model on other labelled data."""
+    _finish(bioacoustic.evaluate(model, data, settings or ()))
+
+
+@app.command()
+def detect(
+    model: Model,
+    audio: Audio,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    format: Annotated[str, Option(help="csv, raven or audacity.")] = "csv",
+    threshold: Annotated[
+        float | None, Option(help="The lowest score to report. Default: the model's.")
+    ] = None,
+    hop: Annotated[float | None, Option(help="Seconds between windows. Default: the model's.")] = None,
+    save_clips: Annotated[int, Option(metavar="N", help="Save each class's N best detections as audio.")] = 0,
+    workers: Workers = 1,
+    cluster: Cluster = None,
+    plugin: Plugins = None,
+) -> None:
+    """Find calls in long recordings."""
+    _finish(
+        bioacoustic.detect(
+            model, audio, out, format, threshold, hop, save_clips=save_clips, workers=workers, cluster=cluster
+        )
+    )
+
+
+@app.command()
+def embed(
+    model: Model,
+    audio: Audio,
+    out: Annotated[Path, Option(metavar="FILE", help="A .csv or .npz file.")],
+    channel: Channel = None,
+    plugin: Plugins = None,
+) -> None:
+    """Write each clip's embedding, for your own analysis."""
+    _finish(bioacoustic.embed(model, audio, out, _channel(channel)))
+
+
+@app.command()
+def audit(
+    data: Data,
+    settings: Settings = None,
+    json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
+) -> None:
+    """Check labelled data for faults, before any training."""
+    found = bioacoustic.audit(data, settings or ())
+    if json:
+        typer.echo(found.to_json())
+    else:
+        found.show()
+
+
+@app.command()
+def sweep(
+    arguments: Annotated[
+        list[str],
+        Argument(metavar="RECIPE... [KEY=A,B,C]...", help="Recipes, then settings with their values."),
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder for the runs. Default: runs/sweep.")
+    ] = None,
+    trials: Annotated[
+        int | None, Option(help="Search with Optuna, this many trials. KEY=LOW..HIGH then gives a range.")
+    ] = None,
+    holdout: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Set this share of the data aside, to check the winner on."),
+    ] = None,
+    workers: Workers = 1,
+    cluster: Cluster = None,
+    plugin: Plugins = None,
+) -> None:
+    """Run several recipes, or a grid of settings, on the same folds."""
+    settings = [argument for argument in arguments if "=" in argument]
+    recipes = [argument for argument in arguments if "=" not in argument]
+    _finish(bioacoustic.sweep(recipes, settings, out, trials, holdout, workers, cluster))
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or a sweep's folder.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write a .csv, .md or .html file.")] = None,
+) -> None:
+    """Rank runs that were made on the same data and folds."""
+    _finish(bioacoustic.compare(runs, out))
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    plugin: Plugins = None,
+) -> None:
+    """Write a model as one ONNX file: waveform in, scores out."""
+    typer.echo(f"Wrote {bioacoustic.export(model, out)}")
+
+
+@app.command()
+def components(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A component or a slot.")] = None,
+    plugin: Plugins = None,
+) -> None:
+    """List components with their arguments, defaults and origin."""
+    _finish(bioacoustic.components(name))
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The recipe to copy.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to copy it. Default: NAME.yaml.")] = None,
+) -> None:
+    """List the shipped recipes, or copy one out to edit."""
+    _finish(bioacoustic.recipes(name, out))
+
+
+@app.command()
+def download(
+    name: Annotated[str, Argument(metavar="NAME", help="The data set: watkins.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to put it.")] = None,
+) -> None:
+    """Fetch a public data set and write its table."""
+    typer.echo(f"Wrote {bioacoustic.download(name, out)}")
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
+    """Show or clear the feature cache."""
+    _finish(bioacoustic.cache(clear))
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A legacy code page must not lose a result.
+    try:
+        app(prog_name="bioacoustic")
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,63 @@
+"""Running a model over many clips, while the next ones are decoded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bioacoustic import console
+from bioacoustic.errors import InputError
+from bioacoustic.inference.model import Model
+
+CHUNK_WINDOWS = 96
+CHUNK_SAMPLES = 2**24
+
+Windows = list[np.ndarray]
+
+
+@dataclass
+class Outputs:
+    rows: list[int] = field(default_factory=list)
+    """The clips that could be read, in order. `values` has a row for each."""
+    values: list[np.ndarray] = field(default_factory=list)
+    failed: dict[int, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def run_clips(
+    model: Model,
+    count: int,
+    read: Callable[[int], tuple[np.ndarray, int]],
+    compute: Callable[[Sequence[Windows]], np.ndarray],
+) -> Outputs:
+    """`compute` on clips 0 to `count`. One that cannot be read is recorded, and costs the others nothing."""
+    outputs = Outputs()
+    rates: set[int] = set()
+
+    def chunks() -> Iterator[dict[int, Windows]]:
+        chunk: dict[int, Windows] = {}
+        windows = 0
+        for row in console.track(range(count), "Clips", count):
+            try:
+                samples, rate = read(row)
+                chunk[row] = model.windows(samples, rate)
+            except InputError as error:
+                outputs.failed[row] = str(error)
+                continue
+            rates.add(rate)
+            windows += len(chunk[row])
+            if windows >= min(CHUNK_WINDOWS, CHUNK_SAMPLES / model.window):
+                yield chunk
+                chunk, windows = {}, 0
+        yield chunk
+
+    with ThreadPoolExecutor(1) as decoder:
+        source = chunks()
+        coming = decoder.submit(next, source, None)
+        while chunk := coming.result():
+            coming = decoder.submit(next, source, None)
+            outputs.rows.extend(chunk)
+            outputs.values.extend(compute(list(chunk.values())))
+    outputs.notes = [warning for rate in sorted(rates) if (warning := model.band_warning(rate))]
+    return outputs

@@ -1,0 +1,88 @@
+"""`evaluate`: score a saved model on other labelled data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.events import is_annotated
+from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.sources import read_clips
+from bioacoustic.errors import InputError, listing
+from bioacoustic.evaluation.metrics import measure
+from bioacoustic.evaluation.predictions import Predictions
+from bioacoustic.evaluation.summary import show_summary
+from bioacoustic.inference.clips import run_clips
+from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_detections
+from bioacoustic.inference.model import Model, ModelSource, decide, load_model
+from bioacoustic.overrides import Overrides, data_settings
+
+# How the training data were labelled applies to new data too, unless overridden.
+_INHERITED = {
+    "task",
+    "label",
+    "label_pattern",
+    "labels",
+    "other_labels",
+    "multilabel",
+    "annotated",
+    "channel",
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    predictions: Predictions
+    failed: dict[str, str]
+
+    def show(self) -> None:
+        show_summary(self.metrics)
+
+
+def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) -> Evaluation | DetectionScores:
+    """Score a model on labelled clips, or its detections on annotated recordings.
+
+    `overrides` are `data.` settings, such as `data.label=species`.
+    """
+    model = load_model(model)
+    settings = data_settings(data, overrides, **model.data.model_dump(include=_INHERITED))
+    if Path(data).is_dir() and not is_annotated(settings):  # Folders have no label column.
+        settings = data_settings(data, overrides, **model.data.model_dump(include=_INHERITED - {"label"}))
+    if is_annotated(settings):
+        return evaluate_detections(model, settings)
+    clips = read_clips(settings)
+    if not set(clips.classes) & set(model.classes):
+        raise InputError(
+            f"{data} has the labels {listing(clips.classes)}, and the model knows {listing(model.classes)}. "
+            "Rename them with data.labels, such as data.labels.orca=killer_whale."
+        )
+    outputs = run_clips(model, len(clips), ClipReader(clips, settings.channel).read, model.score_clips)
+    failed = {clips.table["file"][row]: cause for row, cause in outputs.failed.items()}
+    if not outputs.rows:
+        raise InputError(f"None of the clips in {data} can be read. {next(iter(failed.values()))}")
+    predictions = _predictions(model, clips.select(np.array(outputs.rows)), np.array(outputs.values))
+    notes = clips.notes + outputs.notes
+    if unknown := predictions.classes[len(model.classes) :]:
+        notes.append(f"The model does not know {listing(unknown)}. Those clips count as errors.")
+    meaning = "The score is believable only if the model was fitted on other recordings than these."
+    return Evaluation(measure(predictions) | {"notes": notes, "meaning": meaning}, predictions, failed)
+
+
+def _predictions(model: Model, clips: ClipSet, scores: np.ndarray) -> Predictions:
+    classes = list(dict.fromkeys(model.classes + clips.classes))
+    unknown = ((0, 0), (0, len(classes) - len(model.classes)))
+    targets = pd.DataFrame(clips.targets, columns=clips.classes).reindex(columns=classes, fill_value=False)
+    return Predictions(
+        clips.table[["file", "start", "end"]],
+        classes,
+        targets.to_numpy(bool),
+        np.pad(scores, unknown),
+        np.pad(decide(scores, model.thresholds, model.multilabel), unknown),
+        pd.factorize(clips.table["group" if "group" in clips.table else "path"])[0],
+        clips.weights,
+        model.multilabel or clips.multilabel,
+    )

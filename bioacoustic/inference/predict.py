@@ -1,0 +1,101 @@
+"""`predict` and `embed`: one row for each audio file."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic import console
+from bioacoustic.audio import decode
+from bioacoustic.audio.files import find_audio
+from bioacoustic.errors import InputError, listing
+from bioacoustic.evaluation.predictions import score_table
+from bioacoustic.inference.clips import Windows, run_clips
+from bioacoustic.inference.model import Model, ModelSource, decide, load_model
+from bioacoustic.storage import check_writable, csv_text, write_bytes, write_csv
+
+Audio = str | Path | Iterable[str | Path]
+
+
+@dataclass(frozen=True)
+class FileTable:
+    table: pd.DataFrame
+    """A row for each file that could be read."""
+    failed: dict[str, str]
+    """Each other file, with the cause."""
+    notes: list[str]
+    out: Path | None
+
+    def show(self) -> None:
+        if self.out:
+            console.say(f"Wrote {len(self.table):,} row{'s' * (len(self.table) != 1)} to {self.out}")
+        else:
+            console.say(csv_text(self.table).rstrip("\n"))
+        for note in self.notes:
+            console.note(f"Note: {note}")
+
+
+def predict(
+    model: ModelSource, audio: Audio, out: str | Path | None = None, channel: decode.Channel | None = None
+) -> FileTable:
+    """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`."""
+    target = _target(out, (".csv",))
+    model = load_model(model)
+    files, scores, failed, notes = _run(model, audio, channel, model.score_clips, len(model.classes))
+    table = score_table(model.classes, scores, decide(scores, model.thresholds, model.multilabel))
+    table.insert(0, "file", files)
+    if target:
+        write_csv(target, table)
+    return FileTable(table, failed, notes, target)
+
+
+def embed(
+    model: ModelSource, audio: Audio, out: str | Path | None = None, channel: decode.Channel | None = None
+) -> FileTable:
+    """Each clip's embedding. `out` is a .csv, or a .npz with the arrays `files` and `embeddings`."""
+    target = _target(out, (".csv", ".npz"))
+    model = load_model(model)
+    width = model.network.contexts["classifier"].width
+    files, embeddings, failed, notes = _run(model, audio, channel, model.embed_clips, width)
+    table = pd.DataFrame(embeddings).add_prefix("e")
+    table.insert(0, "file", files)
+    if target and target.suffix.lower() == ".npz":
+        content = io.BytesIO()
+        np.savez(content, files=np.array(files, str), embeddings=embeddings)
+        write_bytes(target, content.getvalue())
+    elif target:
+        write_csv(target, table)
+    return FileTable(table, failed, notes, target)
+
+
+def _target(out: str | Path | None, suffixes: tuple[str, ...]) -> Path | None:
+    """Refuse a bad `out` before the work, not after it."""
+    if out is None:
+        return None
+    if Path(out).suffix.lower() not in suffixes:
+        raise InputError(f"--out should end in {' or '.join(suffixes)}, but is {out}.")
+    check_writable(Path(out))
+    return Path(out)
+
+
+def _run(
+    model: Model,
+    audio: Audio,
+    channel: decode.Channel | None,
+    compute: Callable[[Sequence[Windows]], np.ndarray],
+    width: int,
+) -> tuple[list[str], np.ndarray, dict[str, str], list[str]]:
+    paths = find_audio([audio] if isinstance(audio, str | Path) else audio)
+    if not paths:
+        raise InputError(
+            f"There are no audio files in {audio if isinstance(audio, str | Path) else listing(audio)}."
+        )
+    outputs = run_clips(
+        model, len(paths), lambda row: decode.read(paths[row], channel=channel or model.channel), compute
+    )
+    failed = {str(paths[row]): cause for row, cause in outputs.failed.items()}
+    values = np.array(outputs.values, np.float32).reshape(-1, width)
+    return [str(paths[row]) for row in outputs.rows], values, failed, outputs.notes

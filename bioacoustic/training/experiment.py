@@ -1,0 +1,91 @@
+"""A recipe met with its data: the clips, the folds, an unfitted network and its features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bioacoustic import registry
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.defaults import choose_audio_settings
+from bioacoustic.data.load import load_clips
+from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.splits import Folds, make_folds
+from bioacoustic.data.survey import Survey, usable
+from bioacoustic.errors import InputError
+from bioacoustic.pipeline.network import Network, audio_context, choose_device
+from bioacoustic.recipe import Recipe
+from bioacoustic.storage import digest
+from bioacoustic.training.features import Features
+from bioacoustic.training.weighting import clip_weights
+
+
+@dataclass
+class Experiment:
+    recipe: Recipe
+    """With the rate, band and window that were chosen from the data."""
+    clips: ClipSet
+    reader: ClipReader
+    survey: Survey
+    folds: Folds
+
+    @classmethod
+    def prepare(cls, recipe: Recipe) -> "Experiment":
+        choose_device(recipe.train.device)
+        clips, data = load_clips(recipe.data)
+        clips, reader, survey = usable(clips, data)
+        recipe = recipe.model_copy(update={"data": choose_audio_settings(data, survey)})
+        experiment = cls(recipe, clips, reader, survey, make_folds(clips, survey.copies, recipe.split))
+        experiment._refuse_if_too_large()
+        return experiment
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker builds the same network from the seed, and finds the features in the cache.
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def blank(self) -> Network:
+        """The network before any fitting. Every fold starts from a copy."""
+        torch.manual_seed(self.recipe.seed)
+        context = audio_context(self.recipe.data, len(self.clips.classes), self.clips.multilabel)
+        return Network(self.recipe.pipeline, context).to(choose_device(self.recipe.train.device))
+
+    @cached_property
+    def features(self) -> Features:
+        return Features(
+            self.blank, self.reader, self.survey.table["seconds"].to_numpy(), self.recipe.train.cache
+        )
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each clip's group, or failing that for its recording."""
+        return pd.factorize(self.clips.table["group"])[0] if "group" in self.clips.table else self.folds.units
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        """Names for the labelled audio and for its division into folds, whatever the order of the rows."""
+        keys = [self.reader.key(row) for row in range(len(self.clips))]
+        return {
+            "data": digest(sorted(zip(keys, self.clips.table["label"], strict=True))),
+            "folds": digest(sorted(zip(keys, self.folds.fold.tolist(), strict=True))),
+        }
+
+    def weighted_windows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These clips' windows and their weights. A long clip counts no more than a short one."""
+        weights = clip_weights(self.clips.targets[rows], self.groups[rows], self.recipe.train.balance)
+        counts = self.features.counts[rows]
+        return self.features.windows_of(rows), np.repeat(weights / counts, counts)
+
+    def _refuse_if_too_large(self) -> None:
+        name = self.recipe.classifier["name"]
+        limit = getattr(registry.lookup("classifier", name).cls, "most_windows", None)
+        windows = int(np.ceil(self.survey.table["seconds"] / self.recipe.data.window - 1e-6).sum())
+        windows *= 1 + self.recipe.train.augmented_copies * bool(self.recipe.augment)
+        if limit and windows > limit:
+            raise InputError(
+                f"classifier.name: '{name}' takes at most {limit:,} windows, and the data have {windows:,}. "
+                "Use ridge, logistic or dense, which scale."
+            )

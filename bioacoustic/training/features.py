@@ -1,0 +1,153 @@
+"""The frozen prefix's output for every window of the data, computed once and kept in the cache."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from bioacoustic import console, registry
+from bioacoustic.audio.decode import resample
+from bioacoustic.audio.windows import cut_windows
+from bioacoustic.data.cache import Shelf, trim
+from bioacoustic.data.reader import ClipReader
+from bioacoustic.errors import InputError
+from bioacoustic.pipeline.network import Network
+from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
+from bioacoustic.storage import digest
+
+MEMORY_BYTES = 1_200_000_000
+CHUNK_WINDOWS = 128
+
+Entry = dict[str, np.ndarray]
+"""One clip: an array for each window and stream, named `window.stream`."""
+
+
+class Features:
+    """Windows are numbered through all the clips. `owners` gives each one's row of the clip table.
+
+    Whatever fits in memory stays there; the rest is read from the cache, or recomputed, when it is needed.
+    """
+
+    def __init__(self, network: Network, reader: ClipReader, seconds: np.ndarray, cached: bool) -> None:
+        self.network, self.reader = network, reader
+        audio = replace(network.context, classes=0, multilabel=False)
+        libraries = [version(name) for name in ("torch", "soundfile", "soxr")]
+        name = digest(network.frozen_state(), audio, network.device.type, registry.built_in_code(), libraries)
+        self._shelf = Shelf(name) if cached else None
+        self._keys = [reader.key(row) for row in range(len(seconds))]
+        self._memory: dict[str, Entry] = {}
+        self._room = MEMORY_BYTES
+        sizes = (
+            self._fill(seconds)
+            if cached
+            else [[len(w) for w in self._cut(row)] for row in range(len(seconds))]
+        )
+        self.counts = np.array([len(clip) for clip in sizes])
+        self.sizes = np.concatenate(sizes)
+        """Each window's length, in no particular unit, for putting like with like."""
+        self.owners = np.repeat(np.arange(len(sizes)), self.counts)
+        self._firsts = np.cumsum(self.counts) - self.counts
+
+    def windows_of(self, rows: np.ndarray) -> np.ndarray:
+        """The windows of these clips, in their order."""
+        counts = self.counts[rows]
+        return np.arange(counts.sum()) + np.repeat(self._firsts[rows] - (np.cumsum(counts) - counts), counts)
+
+    def waves(self, windows: np.ndarray) -> Padded:
+        clips = {row: self._cut(row) for row in set(self.owners[windows])}
+        return pad([torch.from_numpy(clips[row][place]) for row, place in self._places(windows)])
+
+    def streams(self, windows: np.ndarray) -> Streams:
+        """What `network.frozen` gives for these windows."""
+        if self._shelf is None:
+            return self.network.frozen(self.waves(windows).to(self.network.device))
+        clips = {row: self._entry(row) for row in set(self.owners[windows])}
+        places = self._places(windows)
+        first = places[0][0]
+        return [
+            pad([torch.from_numpy(clips[row][f"{place}.{stream}"]) for row, place in places]).to(
+                self.network.device
+            )
+            for stream in range(len(clips[first]) // self.counts[first])
+        ]
+
+    def _places(self, windows: np.ndarray) -> list[tuple[int, int]]:
+        rows = self.owners[windows]
+        return list(zip(rows.tolist(), (windows - self._firsts[rows]).tolist(), strict=True))
+
+    def _cut(self, row: int) -> list[np.ndarray]:
+        context = self.network.context
+        return cut_windows(resample(*self.reader.read(row), context.sample_rate), context.window)
+
+    def _entry(self, row: int) -> Entry:
+        return self._stored(row) or self._compute({row: self._cut(row)})[row]
+
+    def _stored(self, row: int) -> Entry | None:
+        assert self._shelf
+        key = self._keys[row]
+        if key not in self._memory and (entry := self._shelf.get(key)):
+            return self._remember(key, entry)
+        return self._memory.get(key)
+
+    def _remember(self, key: str, entry: Entry) -> Entry:
+        self._room -= sum(array.nbytes for array in entry.values())
+        if self._room >= 0:
+            self._memory[key] = entry
+        return entry
+
+    def _fill(self, seconds: np.ndarray) -> list[list[int]]:
+        """Compute what the cache lacks, and give the sizes of each clip's windows."""
+        sizes: dict[str, list[int]] = {}
+        with (
+            console.progress("Computing features", len(set(self._keys))) as bar,
+            ThreadPoolExecutor() as pool,
+        ):
+            for rows in self._chunks(seconds):
+                entries = {row: entry for row in rows if (entry := self._stored(row))}
+                # A chunk is computed whole, so that a resumed fit rounds exactly as an undisturbed one.
+                if len(entries) < len(rows):
+                    entries = self._compute(dict(zip(rows, pool.map(self._cut, rows), strict=True)))
+                for row, entry in entries.items():
+                    count = sum(name.endswith(".0") for name in entry)
+                    sizes[self._keys[row]] = [entry[f"{place}.0"].shape[-1] for place in range(count)]
+                bar.advance(len(rows))
+        trim()
+        return [sizes[key] for key in self._keys]
+
+    def _chunks(self, seconds: np.ndarray) -> Iterator[list[int]]:
+        """Rows of like length, one for each distinct audio."""
+        context = self.network.context
+        rows: list[int] = []
+        windows = 0.0
+        for row in sorted(
+            {key: row for row, key in enumerate(self._keys)}.values(), key=lambda row: -seconds[row]
+        ):
+            rows.append(row)
+            windows += np.ceil(seconds[row] * context.sample_rate / context.window)
+            if windows >= min(CHUNK_WINDOWS, 2**25 / context.window):
+                yield rows
+                rows, windows = [], 0
+        if rows:
+            yield rows
+
+    def _compute(self, clips: dict[int, list[np.ndarray]]) -> dict[int, Entry]:
+        assert self._shelf
+        places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
+        entries: dict[int, Entry] = {row: {} for row in clips}
+        for positions, waves in self.network.wave_batches([clips[row][place] for row, place in places]):
+            for stream, batch in enumerate(self.network.frozen(waves)):
+                for position, values in zip(positions, unpad(batch.to(torch.device("cpu"))), strict=True):
+                    row, place = places[position]
+                    entries[row][f"{place}.{stream}"] = values.float().numpy().copy()
+        for row, entry in entries.items():
+            if not all(np.isfinite(array).all() for array in entry.values()):
+                raise InputError(
+                    f"The front end or encoder gave NaN or infinite features for {self.reader.spans[row][0]}. "
+                    "Check their settings."
+                )
+            self._shelf.put(self._keys[row], entry)
+            self._remember(self._keys[row], entry)
+        return entries

@@ -1,0 +1,178 @@
+"""`fit`: cross-validate a recipe, fit the model to keep, and write the run folder."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioacoustic import console, registry
+from bioacoustic.data.audit import findings
+from bioacoustic.data.baselines import baselines
+from bioacoustic.evaluation.metrics import measure
+from bioacoustic.evaluation.report import write_report
+from bioacoustic.evaluation.results import (
+    RUN_FORMAT,
+    Embeddings,
+    RunResult,
+    is_run,
+    load_run,
+    suspects,
+    write_predictions,
+)
+from bioacoustic.evaluation.tracking import log_to_wandb
+from bioacoustic.executor import run_jobs
+from bioacoustic.inference.model import Model
+from bioacoustic.overrides import Overrides
+from bioacoustic.recipe import Recipe, find_recipe, load_recipe
+from bioacoustic.storage import digest, write_json, write_text
+from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.fitting import Fitting
+from bioacoustic.training.folds import FoldResult, final_choices, out_of_fold, run_fold, shares_embeddings
+from bioacoustic.training.run_folder import claimed, default_folder, stored_identity
+from bioacoustic.training.thresholds import event_scores
+
+
+def fit(
+    recipe: str | Path,
+    overrides: Overrides = (),
+    out: str | Path | None = None,
+    workers: int = 1,
+    cluster: str | None = None,
+) -> RunResult:
+    """Cross-validate a recipe, then fit the model to keep on all the data.
+
+    The run goes to `out` (default: runs/RECIPE). Called again, it resumes, or returns the finished run.
+    Folds are spread over `workers` processes, or over the Dask cluster at the address `cluster`.
+    """
+    loaded = load_recipe(recipe, overrides)
+    return fit_recipe(loaded, find_recipe(recipe).stem, None if out is None else Path(out), workers, cluster)
+
+
+def fit_recipe(
+    recipe: Recipe, name: str, folder: Path | None, workers: int = 1, cluster: str | None = None
+) -> RunResult:
+    started = time.monotonic()
+    experiment = Experiment.prepare(recipe)
+    identity = _identity(experiment)
+    folder = folder or default_folder(name, identity)
+    if is_run(folder) and stored_identity(folder) == identity:
+        console.note(f"{folder} already holds this run.")
+        return load_run(folder)
+    _announce(experiment, folder)
+    with claimed(folder, identity) as work:
+        results = _cross_validate(experiment, work, workers, cluster)
+        write_text(folder / "recipe.yaml", experiment.recipe.to_yaml())
+        if recipe.train.final_model:
+            _final_model(experiment, results, work).save(folder / "model")
+        result = _gather(experiment, results, folder)
+        result.metrics.update(identity=identity, seconds=round(time.monotonic() - started, 1))
+        write_predictions(folder, result.predictions)
+        write_report(result)
+        write_json(folder / "metrics.json", result.metrics)  # Last: it marks the run as finished.
+    if recipe.wandb.project:
+        log_to_wandb(result)
+    return result
+
+
+def _identity(experiment: Experiment) -> str:
+    """All that a run's results depend on. Where it is logged is not part of that."""
+    recipe, clips = experiment.recipe, experiment.clips
+    keys = [experiment.reader.key(row) for row in range(len(clips))]
+    used = [
+        *recipe.pipeline.items(),
+        ("loss", recipe.train.loss),
+        *(("augmentation", a) for a in recipe.augment),
+    ]
+    entries = [registry.lookup(slot, spec["name"]) for slot, spec in used]
+    plugins = [entry.code for entry in entries if entry.origin != registry.BUILT_IN]
+    rows = [keys, clips.table["label"].tolist(), experiment.folds.fold.tolist(), experiment.groups.tolist()]
+    return digest(
+        recipe.model_dump(mode="json", exclude={"wandb"}), rows, plugins, experiment.blank.weights()
+    )
+
+
+def _announce(experiment: Experiment, folder: Path) -> None:
+    clips, data = experiment.clips, experiment.recipe.data
+    source = "the synthetic demo" if data.path is None else data.path
+    console.note(
+        f"{len(clips):,} {'clips' if clips.events is None else 'windows'} of {len(clips.classes)} "
+        f"class{'es' * (len(clips.classes) > 1)} from {source}\n"
+        f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s\n"
+        f"Writing to {folder}"
+    )
+
+
+def _cross_validate(
+    experiment: Experiment, work: Path, workers: int, cluster: str | None
+) -> dict[str, FoldResult]:
+    paths = {name: work / f"{place}.fold" for place, name in enumerate(experiment.folds.names)}
+    missing = [name for name, path in paths.items() if not path.is_file()]
+    if len(missing) < len(paths):
+        console.note(f"Resuming: {len(paths) - len(missing)} of {len(paths)} folds are finished.")
+    if missing:
+        _ = experiment.features  # Here and once, not in every worker.
+    jobs = [(experiment, name, paths[name].with_suffix("").resolve()) for name in missing]
+    finished = console.track(run_jobs(run_fold, jobs, workers, cluster), "Folds", len(jobs))
+    for result, name in zip(finished, missing, strict=True):
+        result.save(paths[name])
+    return {name: FoldResult.load(path) for name, path in paths.items()}
+
+
+def _final_model(experiment: Experiment, results: dict[str, FoldResult], work: Path) -> Model:
+    choices = final_choices(experiment, results)
+    with console.progress("Final model", None):
+        fitting = Fitting(experiment, work / "final")
+        fitting.fit(np.arange(len(experiment.clips)), choices)
+        fitting.logits(np.arange(min(len(experiment.clips), 32)))  # Refuses a model that has diverged.
+    return Model(
+        fitting.network, experiment.clips.classes, experiment.recipe.data, np.array(choices.thresholds)
+    )
+
+
+def _gather(experiment: Experiment, results: dict[str, FoldResult], folder: Path) -> RunResult:
+    clips, folds, recipe, network = experiment.clips, experiment.folds, experiment.recipe, experiment.blank
+    rows, predictions, thresholds = out_of_fold(experiment, results)
+    name = folder.resolve().name
+    metrics: dict[str, Any] = {
+        "format": RUN_FORMAT,
+        "name": name,
+        **measure(predictions),
+        "synthetic": recipe.data.path is None,
+        "measures": folds.measures,
+        "meaning": folds.meaning,
+        "baselines": baselines(clips, experiment.survey, folds),
+        "leaks": folds.leaks,
+        "untestable": folds.untestable,
+        "notes": clips.notes + folds.notes,
+        "findings": [asdict(finding) for finding in findings(clips, experiment.survey)],
+        "fingerprint": experiment.fingerprint,
+        "parameters": {
+            "trainable": sum(weight.numel() for weight in network.parameters() if weight.requires_grad),
+            "total": sum(weight.numel() for weight in network.parameters()),
+        },
+        "clips": len(clips),
+        "classes": len(clips.classes),
+        "suspects": suspects(predictions),
+        "curves": {fold: result.curves for fold, result in results.items() if result.curves},
+        "chosen": {
+            fold: result.choices.setting for fold, result in results.items() if result.choices.setting
+        },
+    }
+    if clips.events is not None:
+        metrics["events"] = event_scores(clips, rows, predictions.scores, thresholds, recipe.data)
+    first = results[folds.names[0]]
+    embeddings = Embeddings(
+        first.embeddings,
+        np.searchsorted(rows, first.embedded_rows),
+        None if shares_embeddings(network) else folds.names[0],
+    )
+    attention = {
+        int(np.searchsorted(rows, row)): (np.array(times), np.array(weights))
+        for result in results.values()
+        for row, (times, weights) in result.attention.items()
+    }
+    return RunResult(
+        folder, name, recipe.model_dump(mode="json"), metrics, predictions, embeddings, attention
+    )

@@ -1,0 +1,154 @@
+"""Testing one fold, and pooling what the folds found."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from bioacoustic.audio.decode import resample
+from bioacoustic.audio.windows import cut_windows
+from bioacoustic.evaluation.predictions import Predictions
+from bioacoustic.evaluation.results import worst_mistakes
+from bioacoustic.inference.model import decide
+from bioacoustic.pipeline.network import Network
+from bioacoustic.storage import write_bytes
+from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.fitting import Choices, Fitting
+from bioacoustic.training.thresholds import choose_thresholds
+
+EMBEDDINGS_KEPT = 2000
+LISTENING_SLICES = 8
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    scores: np.ndarray
+    """Probabilities for the fold's test rows."""
+    embedded_rows: np.ndarray
+    embeddings: np.ndarray
+    choices: Choices
+    curves: dict[str, list[float]]
+    attention: dict[int, list[list[float]]]
+
+    def save(self, path: Path) -> None:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        rest = {
+            "choices": asdict(self.choices),
+            "curves": self.curves,
+            "attention": list(self.attention.items()),
+        }
+        write_bytes(path, safetensors.numpy.save(arrays, {"rest": json.dumps(rest)}))
+
+    @classmethod
+    def load(cls, path: Path) -> "FoldResult":
+        with safetensors.safe_open(path, "numpy") as file:
+            rest, arrays = (
+                json.loads(file.metadata()["rest"]),
+                {name: file.get_tensor(name) for name in list(file.keys())},
+            )
+        return cls(
+            **arrays,
+            choices=Choices(**rest["choices"]),
+            curves=rest["curves"],
+            attention=dict(rest["attention"]),
+        )
+
+
+def run_fold(job: tuple[Experiment, str, Path]) -> FoldResult:
+    experiment, name, checkpoints = job
+    folds, features = experiment.folds, experiment.features
+    fitting = Fitting(experiment, checkpoints)
+    fitting.fit(folds.train(name))
+    test = folds.test(name)
+    scores = fitting.network.calibrated(torch.from_numpy(fitting.logits(test))).numpy()
+
+    # One fold's embeddings are enough for a map, and different folds' must not share one.
+    shown = np.flatnonzero(folds.fold != "") if shares_embeddings(fitting.network) else test
+    shown = np.random.default_rng(0).permutation(shown[experiment.clips.weights[shown] > 0])
+    shown = np.sort(shown[: EMBEDDINGS_KEPT if name == folds.names[0] else 1])
+    by_clip = fitting.embed(features.windows_of(shown)).split(features.counts[shown].tolist())
+    embeddings = torch.stack([clip.mean(0) for clip in by_clip]).numpy()
+
+    predictions = _predictions(experiment, test, scores, np.array(fitting.choices.thresholds))
+    attention = {
+        int(test[place]): _listen(fitting.network, experiment, int(test[place]), int(scores[place].argmax()))
+        for place in worst_mistakes(predictions)
+    }
+    return FoldResult(scores, shown, embeddings, fitting.choices, fitting.curves, attention)
+
+
+def shares_embeddings(network: Network) -> bool:
+    """Whether every fold's model embeds alike, because only the classifier learns."""
+    return network.cut >= len(network.parts) - 1
+
+
+@torch.no_grad()
+def _listen(network: Network, experiment: Experiment, row: int, answer: int) -> list[list[float]]:
+    """Where in a clip the model hears its answer: the answer's score for each slice, played alone."""
+    rate = network.context.sample_rate
+    samples = resample(*experiment.reader.read(row), rate)
+    length = min(network.context.window, -(-len(samples) // LISTENING_SLICES))
+    slices = cut_windows(samples, length)
+    chosen = np.unique(np.linspace(0, len(slices) - 1, 2 * LISTENING_SLICES).round().astype(int))
+    scores = network.calibrated(network.classify(network.embed_windows([slices[place] for place in chosen])))
+    return [((chosen + 0.5) / len(slices) * len(samples) / rate).tolist(), scores[:, answer].tolist()]
+
+
+def _predictions(
+    experiment: Experiment, rows: np.ndarray, scores: np.ndarray, thresholds: np.ndarray
+) -> Predictions:
+    clips, folds = experiment.clips, experiment.folds
+    table = (
+        clips.table[["file", "path", "start", "end"]]
+        .assign(fold=folds.fold)
+        .iloc[rows]
+        .reset_index(drop=True)
+    )
+    decided = decide(scores, thresholds, clips.multilabel)
+    return Predictions(
+        table,
+        clips.classes,
+        clips.targets[rows],
+        scores,
+        decided,
+        folds.units[rows],
+        clips.weights[rows],
+        clips.multilabel,
+    )
+
+
+def out_of_fold(
+    experiment: Experiment, results: dict[str, FoldResult]
+) -> tuple[np.ndarray, Predictions, np.ndarray]:
+    """The tested rows in table order, their predictions, and the thresholds that each one's fold applied."""
+    tests = [experiment.folds.test(name) for name in results]
+    order = np.argsort(np.concatenate(tests))
+    rows, scores = (
+        np.concatenate(tests)[order],
+        np.concatenate([result.scores for result in results.values()])[order],
+    )
+    per_fold = [result.choices.thresholds for result in results.values()]
+    thresholds = np.repeat(per_fold, [len(test) for test in tests], axis=0)[order]
+    return rows, _predictions(experiment, rows, scores, thresholds), thresholds
+
+
+def final_choices(experiment: Experiment, results: dict[str, FoldResult]) -> Choices:
+    """The folds' usual setting, their median epochs and calibration, and thresholds from all their scores."""
+    every = [result.choices for result in results.values()]
+    usual = Counter(json.dumps(choices.setting) for choices in every).most_common(1)[0][0]
+    alike = [choices for choices in every if json.dumps(choices.setting) == usual]
+    chosen = replace(
+        alike[0],
+        epochs=round(float(np.median([choices.epochs for choices in every]))),
+        sharpness=np.median([choices.sharpness for choices in alike], axis=0).tolist(),
+        offset=np.median([choices.offset for choices in alike], axis=0).tolist(),
+    )
+    if experiment.clips.multilabel:
+        rows, predictions, _ = out_of_fold(experiment, results)
+        thresholds = choose_thresholds(experiment.clips, rows, predictions.scores, experiment.recipe.data)
+        chosen.thresholds = thresholds.tolist()
+    return chosen

@@ -1,0 +1,95 @@
+"""Running Lightning's Trainer: quietly, with a progress bar, and so that it can be resumed."""
+
+import io
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from lightning.pytorch.callbacks import Checkpoint
+
+from bioacoustic import console
+from bioacoustic.pipeline.network import Network
+from bioacoustic.storage import write_bytes
+from bioacoustic.training.datamodule import FoldDataModule
+from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.learner import Curves, Learner
+
+CHECKPOINT_SECONDS = 30.0
+
+
+def train_by_gradient(
+    network: Network,
+    experiment: Experiment,
+    train: np.ndarray,
+    validation: np.ndarray,
+    epochs: int,
+    checkpoint: Path,
+) -> tuple[Curves, int]:
+    """Train `network` in place and leave it at its best epoch. Gives the curves and that epoch."""
+    device = network.device
+    learner = Learner(network, experiment.recipe)
+    if checkpoint.is_file():
+        learner.resume(torch.load(checkpoint, "cpu", weights_only=True))
+    data = FoldDataModule(experiment, train, validation)
+    data.first_epoch = learner.epochs_done
+    if learner.epochs_done < epochs and not learner.out_of_patience:
+        with _quiet(), console.progress("Epochs, at most", epochs - learner.epochs_done) as bar:
+            trainer = lightning.Trainer(
+                accelerator=device.type,
+                devices=1,
+                precision="bf16-mixed"
+                if device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+                else 32,
+                max_epochs=epochs - learner.epochs_done,
+                limit_val_batches=None if len(validation) else 0,
+                reload_dataloaders_every_n_epochs=1,
+                use_distributed_sampler=False,
+                num_sanity_val_steps=0,
+                callbacks=[_Progress(bar, checkpoint)],
+                logger=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+            )
+            trainer.fit(learner.train(), datamodule=data)
+    network.load_state_dict(learner.best_state)
+    network.to(device).eval().zero_grad()
+    return {name: curve for name, curve in learner.curves.items() if curve}, learner.best_epoch
+
+
+class _Progress(Checkpoint):
+    """Lightning calls a checkpoint callback last, when the module has closed its epoch."""
+
+    def __init__(self, bar: console.Bar, path: Path) -> None:
+        self.bar, self.path, self.saved_at = bar, path, time.monotonic()
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        self.bar.advance(1 / trainer.num_training_batches)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, learner: Any) -> None:
+        if trainer.is_global_zero and time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
+            content = io.BytesIO()
+            torch.save(learner.progress(), content)
+            write_bytes(self.path, content.getvalue())
+            self.saved_at = time.monotonic()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Lightning's banners and tips are about choices that this function makes, not the user."""
+    before = logging.root.manager.disable
+    logging.disable(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    except SystemExit as stop:  # Lightning turns Ctrl-C into this.
+        raise KeyboardInterrupt from stop
+    finally:
+        logging.disable(before)

@@ -1,0 +1,72 @@
+"""Claiming a folder for a run, so that nothing in it is lost and an interrupted run can go on."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bioacoustic.errors import InputError, listing
+from bioacoustic.evaluation.results import is_run
+from bioacoustic.storage import read_json, write_json
+
+RUNS = Path("runs")
+OUTPUTS = ("recipe.yaml", "metrics.json", "predictions.csv", "report.html", "figures", "model")
+_UNFINISHED = ".unfinished"
+
+
+def stored_identity(folder: Path) -> str | None:
+    """What the finished or unfinished run in a folder was made from, if there is one."""
+    for record in (folder / "metrics.json", folder / _UNFINISHED / "run.json"):
+        if record.is_file():
+            content = read_json(record)
+            return content.get("identity") if isinstance(content, dict) else None
+    return None
+
+
+def default_folder(name: str, identity: str) -> Path:
+    """runs/NAME, or the first of runs/NAME-2, ... that is free or holds this very run."""
+    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists() or stored_identity(folder) == identity)
+
+
+@contextmanager
+def claimed(folder: Path, identity: str) -> Iterator[Path]:
+    """Hold the folder, and give the place for work in progress. That is removed once the run is finished."""
+    _refuse_if_taken(folder, identity)
+    work = folder / _UNFINISHED
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(work / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another fit is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. Choose another --out."
+        ) from error
+    with lock:
+        _refuse_if_taken(folder, identity)
+        write_json(work / "run.json", {"identity": identity})
+        yield work
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _refuse_if_taken(folder: Path, identity: str) -> None:
+    stored = stored_identity(folder)
+    if stored == identity:
+        return
+    # A run that failed before it had anything to show leaves the folder free for the corrected command.
+    work = folder / _UNFINISHED
+    if stored and (is_run(folder) or any(work.glob("*.fold")) or any(work.glob("*.checkpoint"))):
+        raise InputError(
+            f"{folder} holds {'a finished' if is_run(folder) else 'an unfinished'} run with another recipe or "
+            "other data. Choose another --out, or delete that folder."
+        )
+    if taken := [name for name in OUTPUTS if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} already has {listing(taken)}, which a run would replace. Choose another --out."
+        )

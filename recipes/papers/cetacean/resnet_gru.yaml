@@ -1,0 +1,5 @@
+# Makropoulos et al.: ResNet-101 and a GRU.
+extends: papers/cetacean/resnet_lstm
+head:
+  name: gru
+  units: 256
