@@ -127,7 +127,7 @@ def _require_alike(runs: dict[str, RunResult]) -> None:
                 differences.insert(0, f"{first.metrics['tested']:,} tested against {run.metrics['tested']:,}")
             cause = "; ".join(differences) or "the settings are the same, so the files themselves changed"
             raise InputError(
-                f"'{first_name}' and '{name}' were made on different {kind} ({cause}), so their scores cannot "
+                f"'{first_name}' and '{name}' were made on different {kind} ({cause}), so they cannot "
                 "be ranked. Fit both with the same data and split settings, as `bioacoustic sweep` does."
             )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bioacoustic.storage import write_bytes
@@ -16,6 +17,7 @@ from bioacoustic.storage import write_bytes
 DPI = 150
 BLUE, ORANGE, GREY = "#1f6f8b", "#d1701f", "#9aa5ab"
 MAX_NAME_LENGTH = 36
+MAX_CLASSES_DRAWN = 250
 
 # matplotlib's own font has no Chinese, Japanese or Korean. Windows, macOS and Linux each bring some of these.
 _WIDE_FONTS = ["Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Arial Unicode MS", "Noto Sans CJK JP"]
@@ -50,7 +52,16 @@ def canvas(width: float, height: float) -> tuple[Figure, Axes]:
 
 def save(figure: Figure, path: Path) -> None:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=figure.dpi, bbox_inches="tight", facecolor="white")
+    # Measured here, because bbox_inches="tight" would draw the figure twice.
+    extent = figure.get_tightbbox(FigureCanvasAgg(figure).get_renderer()).padded(0.1)
+    figure.savefig(
+        image,
+        format="png",
+        dpi=figure.dpi,
+        bbox_inches=extent,
+        facecolor="white",
+        pil_kwargs={"compress_level": 3},
+    )
     write_bytes(path, image.getvalue())
 
 

@@ -11,12 +11,11 @@ from sklearn.manifold import TSNE
 from sklearn.preprocessing import StandardScaler
 
 from bioacoustic.data.recordings import BACKGROUND
-from bioacoustic.evaluation.drawing import BLUE, GREY, canvas, shortened
+from bioacoustic.evaluation.drawing import BLUE, GREY, MAX_CLASSES_DRAWN, canvas, shortened
 from bioacoustic.evaluation.predictions import Predictions, joined_labels
 from bioacoustic.evaluation.results import Embeddings
 
 MAX_POINTS = 600
-MAX_LEAVES = 300
 PRINCIPAL_COMPONENTS = 10
 _MARKS = [(marker, colour) for marker in "o^sP" for colour in matplotlib.colormaps["tab10"](range(10))]
 
@@ -33,7 +32,7 @@ def embedding_figures(embeddings: Embeddings, predictions: Predictions) -> dict[
     drawn = shuffled.iloc[np.argsort(shuffled.groupby(shuffled).cumcount(), kind="stable")[:MAX_POINTS]]
     scaler = StandardScaler()
     figures = {"embedding_map": _map(scaler.fit_transform(embeddings.values[drawn.index]), drawn)}
-    classes = labels.value_counts().index[:MAX_LEAVES]
+    classes = labels.value_counts().index[:MAX_CLASSES_DRAWN]
     if len(classes) > 2:
         means = np.stack([embeddings.values[labels.index[labels == name]].mean(axis=0) for name in classes])
         figures["dendrogram"] = _dendrogram(scaler.transform(means), list(classes))

@@ -57,7 +57,8 @@ def _pipeline(recipe: dict[str, Any]) -> str:
     if recipe["encoder"]["name"] != "identity":
         steps.append(f"encoded by {_component('encoder', recipe['encoder'])}")
     steps.append(f"summarised over time by {_component('head', recipe['head'])}")
-    return f"Each window was {', '.join(steps)}, and classified by {_component('classifier', recipe['classifier'])}."
+    steps.append(f"and classified by {_component('classifier', recipe['classifier'])}")
+    return f"Each window was {', '.join(steps)}."
 
 
 def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
@@ -70,8 +71,8 @@ def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
         length = f"for {counted(train['epochs'], 'epoch')}"
         if train["patience"]:
             length = (
-                f"for at most {counted(train['epochs'], 'epoch')}, stopping after {train['patience']} without "
-                "a better loss on a validation split of the training data"
+                f"for at most {counted(train['epochs'], 'epoch')}, stopping after {train['patience']} "
+                "without a better loss on a validation split of the training data"
             )
         sentences.append(
             f"The network was trained on the {_value(train['loss'])} loss with Adam (learning rate "

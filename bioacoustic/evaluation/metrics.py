@@ -32,10 +32,15 @@ def measure(predictions: Predictions) -> dict[str, Any]:
         name: [fold[name] for fold in folds.values() if fold[name] is not None] for name in by_class
     }
     calibration = _calibration(scored)
+    intervals = {name: _interval(macro(values)) for name, values in resampled.items()}
+    if not scored.multilabel:
+        intervals["accuracy"] = _at_least_binomial(
+            intervals["accuracy"], by_class["accuracy"][0, 0], len(scored)
+        )
     return {
         "headline": headline(scored),
         **_averaged(by_class),
-        "intervals": {name: _interval(macro(values)) for name, values in resampled.items()},
+        "intervals": intervals,
         "mean": {name: float(np.mean(values)) if values else None for name, values in over_folds.items()},
         "sd": {
             name: float(np.std(values, ddof=1)) if len(values) > 1 else None
@@ -92,6 +97,16 @@ def _interval(resampled: np.ndarray) -> list[float] | None:
     return np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
 
 
+def _at_least_binomial(interval: list[float] | None, share: float, clips: int) -> list[float] | None:
+    """Widen to Wilson's interval. Resampling sees no doubt where a few units happen to agree, as at 100%."""
+    if interval is None:
+        return None
+    spread = 1.959964**2 / clips
+    half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    low, high = np.clip((share + spread / 2 + np.array([-half, half])) / (1 + spread), 0, 1).tolist()
+    return [min(interval[0], low), max(interval[1], high)]
+
+
 def _per_class(
     predictions: Predictions, by_class: dict[str, np.ndarray], resampled_recall: np.ndarray
 ) -> list[dict[str, Any]]:
@@ -100,13 +115,14 @@ def _per_class(
     for column, label in enumerate(predictions.classes):
         members = predictions.units[predictions.targets[:, column]]
         units = len(np.unique(members))
+        interval = _interval(resampled_recall[:, column]) if units > 1 else None
         rows.append(
             {
                 "class": label,
                 "clips": len(members),
                 "units": units,
                 **{name: _number(by_class[name][0, column]) for name in names},
-                "recall_interval": _interval(resampled_recall[:, column]) if units > 1 else None,
+                "recall_interval": _at_least_binomial(interval, by_class["recall"][0, column], len(members)),
             }
         )
     return rows

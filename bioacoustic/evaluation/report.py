@@ -18,7 +18,6 @@ from bioacoustic.evaluation.results import RunResult, describe_rows, worst_mista
 from bioacoustic.evaluation.sharing import PathHider, data_uri, render
 from bioacoustic.storage import write_text
 
-MAX_CLASSES_DRAWN = 250
 CLOSE_UP_CLASSES = 30
 
 
@@ -60,7 +59,7 @@ def write_report(result: RunResult) -> None:
 def _figures(result: RunResult) -> Iterator[tuple[str, Figure]]:
     metrics = result.metrics
     if metrics["confusion"]:
-        yield "confusion", figures.confusion(metrics, MAX_CLASSES_DRAWN)
+        yield "confusion", figures.confusion(metrics, drawing.MAX_CLASSES_DRAWN)
         if len(metrics["confusion"]) > figures.MAX_ANNOTATED_CLASSES:
             yield "confusion_close_up", figures.confusion(metrics, CLOSE_UP_CLASSES)
     yield "calibration", figures.calibration(metrics["calibration"])
@@ -73,7 +72,7 @@ def _figures(result: RunResult) -> Iterator[tuple[str, Figure]]:
 def _class_examples(result: RunResult) -> dict[str, sounds.Picture]:
     """The highest-scoring clip of each class. A file that has gone since training costs only its picture."""
     predictions, examples = result.predictions, {}
-    commonest = np.argsort(-predictions.targets.sum(axis=0), kind="stable")[:MAX_CLASSES_DRAWN]
+    commonest = np.argsort(-predictions.targets.sum(axis=0), kind="stable")[: drawing.MAX_CLASSES_DRAWN]
     for column in np.sort(commonest):
         rows = np.flatnonzero(predictions.targets[:, column] & (predictions.weights > 0))
         if len(rows) and (sound := _excerpt(result, rows[predictions.scores[rows, column].argmax()])):

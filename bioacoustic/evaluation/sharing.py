@@ -41,9 +41,14 @@ class PathHider:
     def __init__(self, runs: Iterable[RunResult]) -> None:
         places = [Path.home()]
         for run in runs:
-            audio = os.path.commonprefix(list(run.predictions.table.get("path", [])))
-            places += map(Path, filter(None, [run.folder.resolve(), run.recipe["data"]["path"], audio]))
-        folders = {f"{folder}{os.sep}" for place in places for folder in (place / "_").parents if folder.name}
+            places += [run.folder.resolve(), Path(run.recipe["data"]["path"] or "")]
+            if "path" in run.predictions.table:
+                paths = run.predictions.table["path"]
+                # What the first and last in order share, all share.
+                places += set(Path(paths.min()).parents) & set(Path(paths.max()).parents)
+        folders = {
+            f"{folder}{os.sep}" for place in places for folder in (place, *place.parents) if folder.name
+        }
         longest_first = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
         self._folders = re.compile(rf"(?<![\w/\\])(?:{longest_first})")
 

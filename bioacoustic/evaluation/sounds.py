@@ -140,12 +140,14 @@ def _spectrogram(sound: Excerpt, low: float, high: float) -> Image.Image:
         (PICTURE_WIDTH, _SPECTROGRAM_HEIGHT), Image.Resampling.BILINEAR
     )
     decibels = 10 * np.log10(_unit_peak(np.asarray(scaled)) + 1e-12)
-    return Image.fromarray(_PALETTE[(255 * np.clip(1 + decibels / _RANGE_DB, 0, 1)).astype(np.uint8)])
+    # Darkest a little below the noise, so that calls in loud noise keep their contrast.
+    depth = np.clip(5 - np.percentile(decibels, 25), _RANGE_DB / 3, _RANGE_DB)
+    return Image.fromarray(_PALETTE[(255 * np.clip(1 + decibels / depth, 0, 1)).astype(np.uint8)])
 
 
 def _power(sound: Excerpt, size: int, hop: int, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
     """Power as `[frames, bins]` between two frequencies, and the bins' frequencies."""
-    padded = np.pad(_unit_peak(sound.samples), size // 2)
+    padded = np.pad(_unit_peak(sound.samples), size // 2, mode="reflect")
     frames = np.lib.stride_tricks.sliding_window_view(padded, size)[::hop]
     bins = slice(math.floor(low * size / sound.rate), math.ceil(high * size / sound.rate) + 1)
     spectrum = np.fft.rfft(frames * np.hanning(size).astype(np.float32))[:, bins]

@@ -30,6 +30,7 @@ def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: str, path
             axes = figure.add_subplot(rows, columns, index + 1, sharey=figure.axes[0] if index else None)
             _panel(axes, table.dropna(subset=metric), name, metric)
             axes.set(xlabel=name, ylabel=SCORE_NAMES.get(metric, metric))
+        figure.draw_without_rendering()  # Settles the layout.
         save(figure, path)
 
 

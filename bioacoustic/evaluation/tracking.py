@@ -24,14 +24,15 @@ _PRIVATE = {
     "console": "off",
     "disable_code": True,
     "disable_git": True,
+    "host": "",
     "save_code": False,
     "x_disable_machine_info": True,
     "x_disable_meta": True,
     "x_disable_stats": True,
     "x_save_requirements": False,
 }
-# These two have no setting: crash reports to W&B, and asking a Kubernetes cluster for its image's name.
-_PRIVATE_ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": ""}
+# Read before any run starts: crash reports, asking a Kubernetes cluster for its image's name, and chatter.
+_ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": "", "WANDB_SILENT": "true"}
 _AGENT_SETTINGS = ("run_id", "sweep_id", "sweep_param_path")
 
 
@@ -40,7 +41,7 @@ def log_to_wandb(result: RunResult) -> None:
     if not result.recipe["wandb"]["project"]:
         return
     try:
-        with _environment(_PRIVATE_ENVIRONMENT):
+        with _environment(_ENVIRONMENT):
             _log_online_or_offline(result)
     except Exception as error:  # Whatever went wrong there, the run itself is done.
         note(f"Logging to W&B failed ({error}). The run is safe in {result.folder}.")
@@ -107,7 +108,7 @@ def _start(result: RunResult, mode: str, job_type: str, name: str, config: dict[
         dir=result.folder,
         mode=mode,
         reinit="create_new",
-        settings=wandb.Settings(silent=True, init_timeout=30, **_PRIVATE),
+        settings=wandb.Settings(init_timeout=30, **_PRIVATE),
     )
 
 

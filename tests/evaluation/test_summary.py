@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import pytest
+
+from bioacoustic.evaluation.metrics import measure
+from bioacoustic.evaluation.summary import show_summary, verdict
+
+
+def test_a_fit_ends_with_its_scores_meaning_baselines_and_notes(tmp_path, make_predictions, make_run, capsys):
+    predictions = make_predictions(["[red]owl", "b", "c"], skill=6)
+    predictions.targets[0] = [False, True, False]
+    run = make_run(tmp_path / "run", predictions, synthetic=True, notes=["The given folds leak."])
+    run.show()
+    text, metrics = capsys.readouterr().out, run.metrics
+    assert f"{metrics['mean']['f1']:.1%} ± {100 * metrics['sd']['f1']:.1f}" in text
+    for phrase in ["balanced accuracy", "new groups", "noise alone 40.0%", "folds leak", "heard as [red]owl"]:
+        assert phrase in text
+    assert "synthetic" in text and "data.path=" in text
+    assert "better" not in text
+
+
+def test_bare_metrics_without_folds_can_be_shown(make_predictions, capsys):
+    predictions = make_predictions("a", multilabel=True, unit_size=40)
+    show_summary(measure(replace(predictions, table=predictions.table.drop(columns="fold"))))
+    text = capsys.readouterr().out
+    assert "average precision" in text and "only 3 independent" in text
+    assert "±" not in text and "Baseline" not in text
+
+
+@pytest.mark.parametrize(
+    ("majority", "background", "low", "expected"),
+    [
+        (0.2, 0.85, 0.88, "little better (90.0% against 85.0%) than one given only the background"),
+        (0.2, 0.95, 0.88, "no better (90.0% against 95.0%) than one given only the background"),
+        (0.2, 0.70, 0.65, "than one given only the background"),
+        (0.88, 0.88, 0.88, "than a guess that ignores the audio"),
+        (0.2, 0.70, 0.88, None),
+    ],
+)
+def test_a_small_gain_over_a_baseline_is_said_plainly(majority, background, low, expected):
+    baselines = {"majority": majority, "background": background}
+    sentence = verdict(
+        {"headline": "accuracy", "accuracy": 0.9, "intervals": {"accuracy": [low, 1]}, "baselines": baselines}
+    )
+    assert expected in sentence if expected else sentence is None
