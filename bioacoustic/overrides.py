@@ -63,13 +63,15 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     """Dotted keys with their values."""
     if isinstance(overrides, Mapping):
         return {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
-    parsed = {}
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"'{override}' should be KEY=VALUE, such as data.path=clips.csv.")
-        parsed[key.strip()] = parse_value(key.strip(), text)
-    return parsed
+    texts = map(split_override, [overrides] if isinstance(overrides, str) else overrides)
+    return {key: parse_value(key, text) for key, text in texts}
+
+
+def split_override(override: str) -> tuple[str, str]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"'{override}' should be KEY=VALUE, such as data.path=clips.csv.")
+    return key.strip(), text
 
 
 def parse_value(key: str, text: str) -> Any:

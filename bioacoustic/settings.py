@@ -74,6 +74,8 @@ class SplitSettings(Section):
     """Test only these folds. The others are always trained on."""
     validation: Fraction = 0.15
     """The share of the training folds set aside for early stopping and calibration."""
+    set_aside: Fraction | None = None
+    """A share of the data that the run never sees. `sweep --holdout` sets it, and scores the winner there."""
     seed: NonNegativeInt = 0
     """Seeds the folds alone, so that runs with different `seed`s can be compared."""
 

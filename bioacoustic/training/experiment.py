@@ -1,6 +1,6 @@
 """A recipe met with its data: the clips, the folds, an unfitted network and its features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,14 +13,33 @@ from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.load import load_clips
 from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.splits import Folds, make_folds
+from bioacoustic.data.splits import Folds, make_folds, validation_split
 from bioacoustic.data.survey import Survey, usable
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.network import Network, audio_context, choose_device
 from bioacoustic.recipe import Recipe
+from bioacoustic.settings import SplitSettings
 from bioacoustic.storage import digest
 from bioacoustic.training.features import Features
 from bioacoustic.training.weighting import clip_weights
+
+
+@dataclass(frozen=True)
+class SetAside:
+    clips: ClipSet
+    """All the clips, of which `rows` were set aside."""
+    rows: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def draw(cls, clips: ClipSet, survey: Survey, split: SplitSettings) -> "SetAside":
+        """Whole units, with every class left to train on."""
+        assert split.set_aside
+        units = make_folds(clips, survey.copies, split).units
+        _, rows = validation_split(clips.targets, units, split.set_aside, split.seed)
+        if not clips.weights[rows].any():
+            raise InputError("Nothing can be set aside: every group or recording is needed to train on.")
+        return cls(clips, rows, units[rows])
 
 
 @dataclass
@@ -31,16 +50,28 @@ class Experiment:
     reader: ClipReader
     survey: Survey
     folds: Folds
+    set_aside: SetAside | None = None
 
     @classmethod
     def prepare(cls, recipe: Recipe) -> "Experiment":
         choose_device(recipe.train.device)
-        clips, data = load_clips(recipe.data)
-        clips, reader, survey = usable(clips, data)
-        recipe = recipe.model_copy(update={"data": choose_audio_settings(data, survey)})
-        experiment = cls(recipe, clips, reader, survey, make_folds(clips, survey.copies, recipe.split))
+        experiment = cls.on_data(recipe)
         experiment._refuse_if_too_large()
         return experiment
+
+    @classmethod
+    def on_data(cls, recipe: Recipe) -> "Experiment":
+        """Refuses only faults of the data and the split."""
+        clips, data = load_clips(recipe.data)
+        clips, reader, survey = usable(clips, data)
+        aside = SetAside.draw(clips, survey, recipe.split) if recipe.split.set_aside else None
+        if aside:
+            kept = np.setdiff1d(np.arange(len(clips)), aside.rows)
+            note = f"{len(aside.rows):,} of {len(clips):,} clips were set aside, and are not in this run."
+            clips, survey = replace(clips.select(kept), notes=[*clips.notes, note]), survey.select(kept)
+            reader.keep(kept)
+        recipe = recipe.model_copy(update={"data": choose_audio_settings(data, survey)})
+        return cls(recipe, clips, reader, survey, make_folds(clips, survey.copies, recipe.split), aside)
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker builds the same network from the seed, and finds the features in the cache.

@@ -1,7 +1,7 @@
 """Claiming a folder for a run, so that nothing in it is lost and an interrupted run can go on."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -26,10 +26,10 @@ def stored_identity(folder: Path) -> str | None:
     return None
 
 
-def default_folder(name: str, identity: str) -> Path:
+def default_folder(name: str, identity: str, stored: Callable[[Path], str | None] = stored_identity) -> Path:
     """runs/NAME, or the first of runs/NAME-2, ... that is free or holds this very run."""
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not folder.exists() or stored_identity(folder) == identity)
+    return next(folder for folder in folders if not folder.exists() or stored(folder) == identity)
 
 
 @contextmanager
