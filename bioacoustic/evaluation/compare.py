@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pandas as pd
@@ -13,7 +13,7 @@ from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation import summary
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 from bioacoustic.evaluation.paired import paired_p_value
-from bioacoustic.evaluation.predictions import Predictions
+from bioacoustic.evaluation.predictions import Predictions, joined_labels
 from bioacoustic.evaluation.results import RunResult, is_run, load_run
 from bioacoustic.evaluation.sharing import PathHider, render
 from bioacoustic.storage import write_csv, write_text
@@ -147,16 +147,26 @@ def _row(run: RunResult, best: RunResult) -> dict[str, Any]:
         "sd": metrics["sd"][headline],
         **{name: metrics[name] for name in others},
         "difference": _score(run) - _score(best),
-        "p_value": None if run is best else paired_p_value(_in_order(best), _in_order(run)),
+        "p_value": None if run is best else _p_value(best.predictions, run.predictions),
         "trainable_parameters": metrics["parameters"]["trainable"],
         "total_parameters": metrics["parameters"]["total"],
         "seconds": metrics["seconds"],
     }
 
 
-def _in_order(run: RunResult) -> Predictions:
-    order = run.predictions.table.sort_values(["fold", "file", "start", "end"]).index
-    return run.predictions.select(order.to_numpy())
+def _p_value(first: Predictions, second: Predictions) -> float | None:
+    """None when the same audio goes by other file names, so that the rows cannot be paired."""
+    ours, theirs = _sorted_clips(first), _sorted_clips(second)
+    if not ours.reset_index(drop=True).equals(theirs.reset_index(drop=True)):
+        return None
+    return paired_p_value(first.select(ours.index.to_numpy()), second.select(theirs.index.to_numpy()))
+
+
+def _sorted_clips(predictions: Predictions) -> pd.DataFrame:
+    table = predictions.table.sort_values("file")
+    labels = pd.Series(joined_labels(predictions.classes, predictions.targets))
+    clips = table.assign(label=labels, file=table["file"].map(lambda file: PureWindowsPath(file).name))
+    return clips.sort_values(list(clips), kind="stable")
 
 
 def _differing_settings(runs: list[RunResult]) -> pd.DataFrame:
@@ -171,7 +181,7 @@ def _differing_settings(runs: list[RunResult]) -> pd.DataFrame:
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -17,8 +17,11 @@ MAX_ANNOTATED_CLASSES = 40
 
 def curves(by_fold: dict[str, dict[str, list[float]]]) -> Figure:
     """Loss and accuracy by epoch, a line for each fold."""
-    figure = Figure((9.5, 3), dpi=DPI)
-    for axes, quantity in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+    quantities = [
+        name for name in ("loss", "accuracy") if any(f"train_{name}" in f for f in by_fold.values())
+    ]
+    figure = Figure((5.5 * len(quantities), 3), dpi=DPI)
+    for axes, quantity in zip(figure.subplots(1, len(quantities), squeeze=False)[0], quantities, strict=True):
         legend = {}
         for part, name, colour in (("train", "training", BLUE), ("val", "validation", ORANGE)):
             for fold in by_fold.values():
@@ -83,11 +86,12 @@ def class_sounds(pictures: dict[str, Picture]) -> Figure:
     width = PICTURE_WIDTH + gap
     height = next(iter(pictures.values())).image.height + title + gap
     sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), "white")
-    figure = Figure((sheet.width / 100, sheet.height / 100), dpi=100)
+    figure, axes = canvas(sheet.width / 100, sheet.height / 100)
+    figure.set_dpi(100)
     for index, (name, picture) in enumerate(pictures.items()):
         left, top = index % columns * width + gap // 2, index // columns * height
         sheet.paste(picture.image, (left, top + title))
-        x, y = left / sheet.width, 1 - (top + title - 4) / sheet.height
-        figure.text(x, y, f"{shortened(name)}\n{picture.extent}", va="bottom", size=10)
-    figure.figimage(np.asarray(sheet), origin="upper", zorder=-1)
+        axes.text(left, top + title - 4, f"{shortened(name)}\n{picture.extent}", va="bottom", size=10)
+    axes.imshow(sheet, interpolation="nearest")
+    axes.set_axis_off()
     return figure

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def _class_examples(result: RunResult) -> dict[str, sounds.Picture]:
     for column in np.sort(commonest):
         rows = np.flatnonzero(predictions.targets[:, column] & (predictions.weights > 0))
         if len(rows) and (sound := _excerpt(result, rows[predictions.scores[rows, column].argmax()])):
-            examples[predictions.classes[column]] = sounds.picture(sound)
+            examples[predictions.classes[column]] = sounds.picture(replace(sound, attention=None))
     return examples
 
 

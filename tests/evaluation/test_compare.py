@@ -61,6 +61,14 @@ def test_rows_are_paired_by_clip_and_not_by_place(tmp_path, make_predictions, ma
     assert table["p_value"][1] == pytest.approx(stats.ttest_rel(right(first), right(second)).pvalue)
 
 
+def test_moved_files_are_paired_and_renamed_ones_are_not(tmp_path, make_predictions, make_run):
+    for name, prefix, skill in [("best", "", 3), ("moved", "C:\\audio\\", 2), ("renamed", "x", 1)]:
+        predictions = make_predictions(skill=skill)
+        predictions.table["file"] = prefix + predictions.table["file"]
+        make_run(tmp_path / "runs" / name, predictions)
+    assert list(compare(tmp_path / "runs").table["p_value"].notna()) == [False, True, False]
+
+
 @pytest.mark.parametrize(
     ("fingerprint", "recipe", "message"),
     [

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-from bioacoustic.evaluation import figures, sounds
+from bioacoustic.evaluation import drawing, figures, sounds
 from bioacoustic.evaluation.embedding_figures import embedding_figures
 from bioacoustic.evaluation.methods import methods_paragraph
 from bioacoustic.evaluation.metrics import measure
@@ -42,6 +42,15 @@ def test_every_figure_is_written(awkward_run):
     for path in paths:
         with Image.open(path) as image:
             assert np.asarray(image.convert("L")).std() > 5
+
+
+def test_no_picture_is_cut_off_or_written_over_on_the_sheet_of_classes(tmp_path):
+    red = sounds.Picture(Image.new("RGB", (sounds.PICTURE_WIDTH, 180), "red"), "1 s, 0–4 kHz")
+    with drawing.style():
+        drawing.save(figures.class_sounds(dict.fromkeys("abcde", red)), tmp_path / "classes.png")
+    with Image.open(tmp_path / "classes.png") as image:
+        pixels = (np.asarray(image.convert("RGB")) == (255, 0, 0)).all(axis=2).sum()
+    assert pixels == pytest.approx(5 * sounds.PICTURE_WIDTH * 180, rel=0.003)
 
 
 def test_the_page_needs_no_network_and_names_no_folder(awkward_run):
