@@ -53,7 +53,16 @@ class Comparison:
             write_text(path, "\n\n".join([*tables, *map(_markdown_text, self.sentences)]) + "\n")
 
     def _scores(self) -> tuple[list[str], list[list[str]]]:
-        header = ["run", SCORE_NAMES[self.headline], "95% interval", "F1", "vs best", "p", "trained", "time"]
+        header = [
+            "run",
+            SCORE_NAMES[self.headline],
+            "95% interval",
+            "F1",
+            "vs best",
+            "p",
+            "parameters",
+            "time",
+        ]
         rows = [
             [
                 run["run"],
@@ -175,9 +184,8 @@ def _differing_settings(runs: list[RunResult]) -> pd.DataFrame:
     table = pd.DataFrame(
         [{key: str(value) for key, value in _flat(hide(run.recipe)).items()} for run in runs]
     )
-    return table[[key for key in table if table[key].nunique() > 1 and not key.startswith("wandb.")]].fillna(
-        ""
-    )
+    differing = [key for key in table if table[key].nunique() > 1 and not key.startswith("wandb.")]
+    return table[differing].fillna("")
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -192,7 +200,7 @@ def _sentences(metrics: dict[str, Any], count: int) -> list[str]:
     if count > 1:
         sentences += [
             "p is from a paired test against the best run, which keeps groups whole. Above 0.05, these data "
-            "do not tell the two apart. 'trained' counts the parameters trained by gradient.",
+            "do not tell the two apart. Only parameters trained by gradient are counted.",
             "The best score is a little optimistic, because it was picked on these same folds.",
         ]
     if metrics["synthetic"]:

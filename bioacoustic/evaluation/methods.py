@@ -63,11 +63,13 @@ def _pipeline(recipe: dict[str, Any]) -> str:
 
 def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
     train, sentences = recipe["train"], []
+    if metrics.get("chosen"):
+        sentences.append("The classifier's settings were chosen within each fold's training data.")
     if recipe["augment"]:
         sentences.append(f"Training data were augmented with {_value(recipe['augment'])}.")
     # Only a network that was trained by gradient has curves.
     if any(metrics["curves"].values()):
-        decay = f", weight decay {train['weight_decay']:g}" if train["weight_decay"] else ""
+        decay = f", decoupled weight decay {train['weight_decay']:g}" if train["weight_decay"] else ""
         length = f"for {counted(train['epochs'], 'epoch')}"
         if train["patience"]:
             length = (

@@ -28,7 +28,8 @@ def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: str, path
         figure = Figure((4.2 * columns, 3.4 * rows), dpi=DPI, layout="constrained")
         for index, name in enumerate(parameters):
             axes = figure.add_subplot(rows, columns, index + 1, sharey=figure.axes[0] if index else None)
-            _panel(axes, table.dropna(subset=metric), name, metric)
+            having = table[[value == value for value in table[name]]]  # NaN: the trial has no such setting.
+            _panel(axes, having.dropna(subset=metric), name, metric)
             axes.set(xlabel=name, ylabel=SCORE_NAMES.get(metric, metric))
         figure.draw_without_rendering()  # Settles the layout.
         save(figure, path)
@@ -36,9 +37,7 @@ def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: str, path
 
 def _panel(axes: Axes, trials: pd.DataFrame, name: str, metric: str) -> None:
     values, scores = trials[name], trials[metric].to_numpy(float)
-    numeric = all(
-        isinstance(value, Real) and not isinstance(value, bool) and value == value for value in values
-    )
+    numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
     if numeric and len(values):
         places = values.to_numpy(float)
         levels = np.unique(places)
@@ -50,7 +49,7 @@ def _panel(axes: Axes, trials: pd.DataFrame, name: str, metric: str) -> None:
         else:
             axes.xaxis.set_major_formatter("{x:g}")
     else:
-        places, levels = pd.factorize(np.array(["none" if v is None or v != v else str(v) for v in values]))
+        places, levels = pd.factorize(np.array(["none" if v is None else str(v) for v in values]))
         axes.set_xticks(range(len(levels)), map(shortened, levels), rotation=30, ha="right")
     if {"low", "high"} <= set(trials):
         axes.vlines(places, trials["low"].astype(float), trials["high"].astype(float), color=GREY, lw=1)
