@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import sys
+import traceback
 import typing
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +26,7 @@ from bioacoustic.validation import SettingError, validate
 SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
 ENTRY_POINT_GROUP = "bioacoustic.plugins"
 BUILT_IN = "built in"
+_BUILT_IN_MODULE = "bioacoustic.pipeline.built_in"
 
 Spec = dict[str, Any]
 """A component as a recipe gives it: `name` and its arguments."""
@@ -53,8 +55,8 @@ class Entry:
 
 
 _entries: dict[tuple[str, str], Entry] = {}
-plugin_files: list[Path] = []
-"""The local plugins loaded so far, which worker processes load too."""
+plugin_files: dict[Path, bytes] = {}
+"""The local plugins loaded so far, with the source that was run."""
 
 
 def register(name: str) -> Callable[[Class], Class]:
@@ -69,8 +71,13 @@ def register(name: str) -> Callable[[Class], Class]:
             )
         package = cls.__module__.partition(".")[0]
         origin = BUILT_IN if package == "bioacoustic" else package
+        if origin != BUILT_IN:
+            importlib.import_module(_BUILT_IN_MODULE)  # So that the plugin is the one blamed for a clash.
         if taken := _entries.get((slot, name)):
-            raise InputError(f"The {slot} '{name}' from {origin} is already registered ({taken.origin}).")
+            raise InputError(
+                f"The {slot} '{name}' from {origin} is already registered ({taken.origin}). "
+                "Give it another name."
+            )
         _entries[slot, name] = Entry(slot, name, cls, origin, _code_digest(package))
         return cls
 
@@ -100,9 +107,12 @@ def built_in_code() -> str:
 
 @contextmanager
 def _all_or_nothing() -> Iterator[None]:
+    """Keep what a plugin registers only if it loads to its end, with arguments that a recipe can give."""
     before = set(_entries)
     try:
         yield
+        for key in set(_entries) - before:
+            _entries[key].schema.model_json_schema()
     except BaseException:
         for key in set(_entries) - before:
             del _entries[key]
@@ -111,33 +121,67 @@ def _all_or_nothing() -> Iterator[None]:
 
 @functools.cache
 def _load_installed() -> None:
-    importlib.import_module("bioacoustic.pipeline.built_in")
+    importlib.import_module(_BUILT_IN_MODULE)
     for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             with _all_or_nothing():
                 point.load()
         except (Exception, SystemExit) as error:
-            console.note(f"The plugin '{point.name}' failed to load, and is left out: {error!r}")
+            console.note(f"The plugin '{point.name}' failed to load, and is left out: {_cause(error)}")
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 def load_plugin(file: str | Path) -> None:
-    """Run a local Python file that registers components."""
+    """Run a local Python file that registers components. After an edit, they replace the earlier ones."""
     _load_installed()
     path = Path(file).resolve()
-    if path in plugin_files:
-        return
-    # The name is no importable module's, so that `json.py` shadows nothing.
-    spec = importlib.util.spec_from_file_location(f"{path.stem} (local file)".replace(".", "_"), path)
+    spec = importlib.util.spec_from_file_location(_local_module(path), path)
     if spec is None or not path.is_file():
         raise InputError(f"The plugin {file} is not a Python file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
+        source = path.read_bytes()
+        if plugin_files.get(path) == source:
+            return
+        _unload(path)
+        if spec.name in sys.modules:
+            raise InputError(f"another plugin called {path.name} is loaded. Rename one.")
         with _all_or_nothing():
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            plugin_files[path] = source
             # Compiled afresh: a bytecode cache misses an edit made within the same second.
-            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    except Exception as error:
-        raise InputError(f"The plugin {file} failed to load: {error!r}") from error
-    plugin_files.append(path)
+            exec(compile(source, path, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        _unload(path)
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        line = f" at line {frames[-1].lineno}" if frames else ""
+        raise InputError(f"The plugin {file} failed to load{line}: {_cause(error)}") from error
+
+
+def load_only(files: list[Path]) -> None:
+    """Have these local plugins, as they are now, and no others. A cluster's worker outlives its commands."""
+    for path in set(plugin_files) - set(files):
+        _unload(path)
+    for path in files:
+        load_plugin(path)
+
+
+def _local_module(path: Path) -> str:
+    """No importable module's name, so that `json.py` shadows nothing."""
+    return f"{path.stem} (local file)".replace(".", "_")
+
+
+def _unload(path: Path) -> None:
+    if plugin_files.pop(path, None) is not None:
+        del sys.modules[_local_module(path)]
+        for key in [key for key, entry in _entries.items() if entry.origin == _local_module(path)]:
+            del _entries[key]
+
+
+def code_by_origin() -> dict[str, str]:
+    return {entry.origin: entry.code for entry in entries()}
 
 
 def entries(slot: str | None = None) -> list[Entry]:

@@ -107,6 +107,14 @@ class TrainSettings(Section):
     """Compute the frozen prefix once. Off, it is computed at every use."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where to compute."""
+    devices: Annotated[int, Field(ge=1, le=64)] = 1
+    """GPUs, or CPU processes, on each node that share the gradient descent. Each takes a whole batch."""
+    nodes: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Machines that share it. More than one are started with `torchrun`."""
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
 
 
 class WandbSettings(Section):

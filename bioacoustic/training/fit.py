@@ -30,6 +30,7 @@ from bioacoustic.storage import digest, write_json, write_text
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fitting import Fitting
 from bioacoustic.training.folds import FoldResult, final_choices, out_of_fold, run_fold, shares_embeddings
+from bioacoustic.training.ranks import check_ranks, leading
 from bioacoustic.training.run_folder import claimed, default_folder, stored_identity
 from bioacoustic.training.thresholds import event_scores
 
@@ -47,12 +48,18 @@ def fit(
     Folds are spread over `workers` processes, or over the Dask cluster at the address `cluster`.
     """
     loaded = load_recipe(recipe, overrides)
+    check_ranks(loaded.train, workers > 1 or bool(cluster))
     return fit_recipe(loaded, find_recipe(recipe).stem, None if out is None else Path(out), workers, cluster)
 
 
 def fit_recipe(
     recipe: Recipe, name: str, folder: Path | None, workers: int = 1, cluster: str | None = None
 ) -> RunResult:
+    with leading(recipe.train):
+        return _fit(recipe, name, folder, workers, cluster)
+
+
+def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: str | None) -> RunResult:
     started = time.monotonic()
     experiment = Experiment.prepare(recipe)
     identity = _identity(experiment)

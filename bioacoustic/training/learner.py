@@ -117,6 +117,9 @@ class Learner(lightning.LightningModule):
                 self.curves[name].append(float(mean.compute()))
                 mean.reset()
         if not all(math.isfinite(curve[-1]) for curve in self.curves.values() if curve):
+            self.trainer.should_stop = True
+            if not self.trainer.is_global_zero:  # The user is told once.
+                return
             raise InputError(
                 f"Training diverged: the loss is not finite in epoch {self.epochs_done}. "
                 f"Lower train.learning_rate, which is {self.recipe.train.learning_rate:g}."

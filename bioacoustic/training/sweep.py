@@ -20,6 +20,7 @@ from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fit import fit_recipe
 from bioacoustic.training.grid import MAX_TRIALS, Point, Space, Trial
 from bioacoustic.training.holdout import score_set_aside
+from bioacoustic.training.ranks import check_ranks
 from bioacoustic.training.run_folder import default_folder
 from bioacoustic.training.search import search
 
@@ -78,8 +79,8 @@ def sweep(
             raise InputError(f"--holdout should be a share between 0 and 1, such as 0.2, but is {holdout}.")
         space.axes["split.set_aside"] = [holdout]
     planned = space.corners() if trials else space.grid()
-    if any(trial.recipe.split.set_aside and not trial.recipe.train.final_model for trial in planned):
-        raise InputError("--holdout scores the winner's final model, so it needs train.final_model=true.")
+    for trial in planned:
+        _check(trial.recipe, workers > 1 or bool(cluster))
 
     experiment = Experiment.on_data(planned[0].recipe)  # A fault in the data is told once, not by each trial.
     identity = digest([trial.recipe.model_dump(mode="json") for trial in planned], experiment.fingerprint)
@@ -97,6 +98,14 @@ def sweep(
     record = {"identity": identity, "best": best.name, "holdout": checked, "failed": runs.failed}
     write_json(folder / RECORD, record)
     return Sweep(folder, comparison, best, checked, runs.failed)
+
+
+def _check(recipe: Recipe, spread: bool) -> None:
+    if recipe.split.set_aside and not recipe.train.final_model:
+        raise InputError("--holdout scores the winner's final model, so it needs train.final_model=true.")
+    if recipe.train.nodes > 1:
+        raise InputError("train.nodes is for one fit. Spread a sweep over machines with --cluster.")
+    check_ranks(recipe.train, spread)
 
 
 def _stored_identity(folder: Path) -> str | None:
@@ -152,11 +161,16 @@ class _Runs:
             lines = "".join(f"\n  {name}: {cause}" for cause, name in causes.items())
             raise InputError(f"No trial finished:{lines}")
         comparison = compare([self.folder / name for name in self.scores], self.folder / TABLE)
-        varied = pd.DataFrame([self.trials[name].varied for name in comparison.table["run"]], dtype=object)
+        varied = pd.DataFrame([self.trials[name].varied for name in self.scores], dtype=object)
         if len(varied.columns):
-            scores = comparison.table[[comparison.headline, "low", "high"]]
+            scores = comparison.table.set_index("run").loc[list(self.scores)].reset_index()
             parameters = [key for key in self.space.varied if key in varied]
-            plot_sweep(varied.join(scores), parameters, comparison.headline, self.folder / PLOT)
+            plot_sweep(
+                varied.join(scores[[comparison.headline, "low", "high"]]),
+                parameters,
+                comparison.headline,
+                self.folder / PLOT,
+            )
         return comparison
 
 
