@@ -9,8 +9,8 @@ from bioacoustic.settings import DataSettings
 
 def load_clips(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     """The clips, and the settings with whatever reading them has decided."""
-    if settings.path is None:
-        return read_clips(settings.model_copy(update={"path": str(demo_table())})), settings
     if is_annotated(settings):
         return read_event_windows(settings)
+    if settings.path is None:
+        return read_clips(settings.model_copy(update={"path": str(demo_table())})), settings
     return read_clips(settings), settings

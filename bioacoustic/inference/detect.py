@@ -20,7 +20,7 @@ from bioacoustic.inference.detection.jobs import Job, Searched
 from bioacoustic.inference.detection.output import OutputFolder
 from bioacoustic.inference.detection.search import Search
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
-from bioacoustic.inference.model import Model, load_model
+from bioacoustic.inference.model import Model, ModelSource, load_model
 from bioacoustic.storage import csv_text, write_bytes
 
 Format = Literal["csv", "raven", "audacity"]
@@ -53,7 +53,7 @@ class Detections:
 
 
 def detect(
-    model: Model | str | Path,
+    model: ModelSource,
     audio: str | Path | Iterable[str | Path],
     out: str | Path,
     format: Format = "csv",
