@@ -5,6 +5,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn import functional
 
 from bioacoustic.pipeline.base import Context, Frontend
 from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, Scale, decibels
@@ -72,6 +73,7 @@ class MelPcen(Frontend):
         self.condition = Conditioner(context, highpass_hz, highpass_order)
         self.power = BandPower(context, bands, n_fft, hop, scale)
         self.gain, self.bias, self.root = gain, bias, power
+        self.most_frames = context.window // self.power.hop + 1
         self.register_buffer("decay", _decay_matrix(1 / smoothing_frames), persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,12 +84,16 @@ class MelPcen(Frontend):
     def _smooth(self, power: Tensor, frames: Tensor) -> Tensor:
         """Each band's running mean. It starts from the window's mean, so no state crosses windows."""
         state = power.sum(-1, keepdim=True) / frames[:, None, None]
-        blocks = []
+        steps, blocks = power.shape[-1], []
+        if torch.onnx.is_in_onnx_export():  # A graph has one number of blocks, for clips of every length.
+            power = functional.pad(power, (0, self.most_frames - steps)).view(
+                -1, power.shape[1], self.most_frames
+            )
         for block in power.split(_SMOOTHING_BLOCK, dim=-1):
             size = block.shape[-1]
             blocks.append(torch.cat([state, block], dim=-1) @ self.decay[: size + 1, :size])
             state = blocks[-1][..., -1:]
-        return torch.cat(blocks, dim=-1)
+        return torch.cat(blocks, dim=-1).narrow(-1, 0, steps)
 
 
 def _decay_matrix(rate: float) -> Tensor:

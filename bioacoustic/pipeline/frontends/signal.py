@@ -33,7 +33,8 @@ class Conditioner(nn.Module):
         self.register_buffer("response", response, persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> Tensor:
-        waves = standardize_rows(waves, lengths, QUIETEST_RMS)
+        # A mean is rounded, and what it left of a constant offset would be scaled up to a full signal.
+        waves = standardize_rows(waves - waves[:, :1], lengths, QUIETEST_RMS)
         if self.response is None:
             return waves
         return standardize_rows(zero_padding(convolve(waves, self.response), lengths), lengths, QUIETEST_RMS)
