@@ -1,0 +1,144 @@
+"""Audio encoders from the transformers library."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from bioacoustic.errors import import_extra
+from bioacoustic.pipeline.base import Context, Signal
+from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown, first_line
+from bioacoustic.registry import register
+from bioacoustic.storage import write_text
+from bioacoustic.validation import SettingError
+
+SHORTEST_SECONDS = 0.05
+# A model's own settings may name code to fetch, as the model itself or as its attention.
+_NO_CODE = {"trust_remote_code": False}
+_PLAIN = {"attn_implementation": "eager", **_NO_CODE}
+
+
+@register("transformers")
+class Transformers(Pretrained):
+    """A frozen audio model from Hugging Face, by name or folder: Whisper, wav2vec 2.0, AST and their like.
+
+    It is read after `layer`, and the later layers are dropped. Audio longer than `window` seconds is read in
+    pieces. `slow` plays the audio that many times slower; `auto` fits the data's band to the model's.
+    """
+
+    filters: Tensor
+
+    def __init__(
+        self,
+        context: Context,
+        model: str = "openai/whisper-tiny",
+        revision: str | None = None,
+        layer: Annotated[int, Field(ge=1, le=256)] | None = None,
+        window: Seconds = 10.0,
+        slow: Slowdown = 1.0,
+    ) -> None:
+        super().__init__(context)
+        self.extractor, network = _load(model, revision, layer, context.saved)
+        self.whisper = network.config.model_type == "whisper"
+        self.network = (network.encoder if self.whisper else network).float().requires_grad_(False)
+        rate = self.extractor.sampling_rate
+        longest = round(window * rate)
+        if self.whisper:
+            longest = min(longest, self.extractor.n_samples)
+            self.register_buffer(
+                "filters", torch.tensor(self.extractor.mel_filters).float(), persistent=False
+            )
+        self.listen(context, rate, slow, longest, round(SHORTEST_SECONDS * rate))
+        try:
+            _, _, _ = self.eval().embed(torch.zeros(1, self.shortest)).shape
+        except Exception as error:
+            raise SettingError(
+                "model", f"'{model}' does not turn audio alone into a sequence ({first_line(error)})."
+            ) from error
+
+    @classmethod
+    def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
+        import_extra("transformers", "transformers")
+
+    def embed(self, pieces: Tensor) -> Tensor:
+        if self.whisper:
+            return self._whisper(self._whisper_features(pieces))
+        if type(self.extractor).__name__ == "Wav2Vec2FeatureExtractor":  # Done in torch, so that it exports.
+            if self.extractor.do_normalize:
+                pieces = pieces - pieces.mean(1, keepdim=True)
+                pieces = pieces / (pieces.square().mean(1, keepdim=True) + 1e-7).sqrt()
+            return self.network(pieces).last_hidden_state
+        rate = self.extractor.sampling_rate
+        inputs = self.extractor(list(pieces.cpu().numpy()), sampling_rate=rate, return_tensors="pt")
+        return self.network(**inputs.to(pieces.device)).last_hidden_state
+
+    def _whisper_features(self, pieces: Tensor) -> Tensor:
+        size, hop = self.extractor.n_fft, self.extractor.hop_length
+        edged = functional.pad(functional.pad(pieces, (size // 2, 0), "reflect"), (0, size // 2 - hop))
+        spectrum = torch.fft.rfft(edged.unfold(1, size, hop) * torch.hann_window(size, device=pieces.device))
+        level = ((spectrum.real.square() + spectrum.imag.square()) @ self.filters).clamp(min=1e-10).log10()
+        return (torch.maximum(level, level.amax((1, 2), keepdim=True) - 8).transpose(1, 2) + 4) / 4
+
+    def _whisper(self, features: Tensor) -> Tensor:
+        """The encoder's own `forward` insists on 30 s, most of which would be padding."""
+        network = self.network
+        states = functional.gelu(network.conv2(functional.gelu(network.conv1(features)))).transpose(1, 2)
+        states = states + network.embed_positions(torch.arange(states.shape[1], device=states.device))
+        for layer in network.layers:
+            states = layer(states, None)
+        return network.layer_norm(states)
+
+    def save_files(self, folder: Path) -> None:
+        write_text(folder / "config.json", self.network.config.to_json_string())
+        write_text(folder / "preprocessor_config.json", self.extractor.to_json_string())
+
+
+def _load(model: str, revision: str | None, layer: int | None, saved: Path | None) -> tuple[Any, Any]:
+    """The feature extractor and the network. A saved model's weights come later, from its state dict."""
+    library = import_extra("transformers", "transformers")
+    source = str(saved or model)
+    where = {"local_files_only": True} if saved else {"revision": revision}
+    with _loading(library, source):
+        config = library.AutoConfig.from_pretrained(source, **where, **_PLAIN)
+        extractor = library.AutoFeatureExtractor.from_pretrained(source, **where, **_NO_CODE)
+    if layer:
+        if layer > (layers := getattr(config, "num_hidden_layers", 0)):
+            raise SettingError("layer", f"'{model}' has {layers} layers to read from.")
+        config.num_hidden_layers = layer
+    # Neither a decoder nor the masking of pretraining is used, and checkpoints may lack their weights.
+    config.update({"decoder_layers": 0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
+    with _loading(library, source):
+        if saved:
+            return extractor, library.AutoModel.from_config(config, **_PLAIN).float()
+        network, report = library.AutoModel.from_pretrained(
+            source, config=config, use_safetensors=True, output_loading_info=True, **where, **_PLAIN
+        )
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("decoder.")):
+        raise SettingError("model", f"'{model}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+    return extractor, network
+
+
+@contextmanager
+def _loading(library: Any, source: str) -> Iterator[None]:
+    """Without the library's bars and its report of the dropped layers, and with one clear error."""
+    logs = library.logging
+    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:
+        raise SettingError(
+            "model",
+            f"'{source}' could not be loaded ({first_line(error)}). It should be an audio model on Hugging "
+            "Face, or a folder, with safetensors weights and no code of its own. Check the name and the connection.",
+        ) from error
+    finally:
+        logs.set_verbosity(verbosity)
+        if bars:
+            logs.enable_progress_bar()

@@ -1,0 +1,100 @@
+"""What encoders share that wrap a frozen audio model with a sample rate and a window of its own."""
+
+from fractions import Fraction
+from typing import Annotated, Literal
+
+import torch
+import torchaudio
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bioacoustic.pipeline.base import Context, Encoder
+from bioacoustic.pipeline.padding import Padded, by_length
+from bioacoustic.settings import MAX_WINDOW_SAMPLES
+from bioacoustic.validation import SettingError
+
+Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto"]
+Seconds = Annotated[float, Field(ge=0.1, le=60)]
+
+
+class Pretrained(Encoder):
+    """Resamples each clip, cuts it into equal pieces that the model can take, and joins their steps."""
+
+    takes = "waveform"
+
+    def listen(self, context: Context, sample_rate: int, slow: Slowdown, longest: int, shortest: int) -> None:
+        """Say what the model takes: its rate, and its limits in samples. Shorter audio is padded with zeros."""
+        nyquist = sample_rate / 2
+        factor = context.high_hz / nyquist if slow == "auto" else slow
+        if context.low_hz >= nyquist * factor:
+            raise SettingError(
+                "slow",
+                f"the model hears up to {nyquist * factor:,g} Hz, but the data's band starts at "
+                f"{context.low_hz:,g} Hz. Set it to auto.",
+            )
+        ratio = factor * sample_rate / context.sample_rate
+        if max(ratio * context.window, shortest) > MAX_WINDOW_SAMPLES:
+            raise SettingError(
+                "slow", f"a window becomes over {MAX_WINDOW_SAMPLES:,} samples. Lower this or data.window."
+            )
+        self.resample = Resampler(ratio)
+        self.longest, self.shortest = longest, shortest
+        self.one_piece = self.resample.length(context.window) <= longest
+
+    def embed(self, pieces: Tensor) -> Tensor:
+        """`[pieces, samples]` at the model's rate to `[pieces, steps, width]`."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        ((sequence, steps),) = by_length(self._encode, [Padded(features[:, 0], lengths)])
+        return sequence.transpose(1, 2), steps
+
+    def _encode(self, waves: Tensor) -> list[Tensor]:
+        waves = self.resample(waves)
+        batch, samples = waves.shape
+        count = 1 if self.one_piece else _ceiling(samples, self.longest)
+        size = _ceiling(samples, count)
+        pieces = functional.pad(waves, (0, count * size - samples)).reshape(batch * count, size)
+        padded = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
+        steps = self.embed(functional.pad(pieces, (0, padded - size)))
+        if (
+            self.shortest == self.longest and steps.shape[1] > 1
+        ):  # Leave out the steps that heard only padding.
+            steps = steps[:, torch.arange(_ceiling(steps.shape[1] * size, padded))]
+        return [steps.reshape(batch, count * steps.shape[1], steps.shape[2]).transpose(1, 2)]
+
+
+class Resampler(nn.Module):
+    """torchaudio's filter, applied so that it exports for any length. `ratio` is samples out per sample in."""
+
+    kernel: Tensor
+
+    def __init__(self, ratio: float) -> None:
+        super().__init__()
+        # The filter grows with both terms, so an awkward ratio is rounded, by 0.1% at most.
+        near = Fraction(min(ratio, 1 / ratio)).limit_denominator(max(1000, round(ratio + 1 / ratio)))
+        self.up, self.down = (near if ratio < 1 else 1 / near).as_integer_ratio()
+        if self.up != self.down:
+            design = torchaudio.transforms.Resample(self.down, self.up, "sinc_interp_kaiser", 32, 0.95)
+            self.reach = design.width
+            self.register_buffer("kernel", design.kernel, persistent=False)
+
+    def length(self, samples: int) -> int:
+        return _ceiling(samples * self.up, self.down)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        if self.up == self.down:
+            return waves
+        edged = functional.pad(waves[:, None], (self.reach, self.reach + self.down))
+        phases = functional.conv1d(edged, self.kernel, stride=self.down)
+        return phases.transpose(1, 2).flatten(1).narrow(1, 0, self.length(waves.shape[1]))
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
+
+
+def _ceiling(total: int, part: int) -> int:
+    return (total + part - 1) // part
