@@ -25,6 +25,7 @@ from bioacoustic.evaluation.tracking import log_to_wandb
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import Model
 from bioacoustic.overrides import Overrides
+from bioacoustic.pipeline.chain import Chain
 from bioacoustic.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.storage import digest, write_json, write_text
 from bioacoustic.training.experiment import Experiment
@@ -87,8 +88,9 @@ def _identity(experiment: Experiment) -> str:
     """All that a run's results depend on. Where it is logged is not part of that."""
     recipe, clips = experiment.recipe, experiment.clips
     keys = [experiment.reader.key(row) for row in range(len(clips))]
+    chains = [module for module in experiment.blank.modules() if isinstance(module, Chain)]  # Branches too.
     used = [
-        *recipe.pipeline.items(),
+        *(item for chain in chains for item in chain.specs.items()),
         ("loss", recipe.train.loss),
         *(("augmentation", a) for a in recipe.augment),
     ]
