@@ -56,6 +56,8 @@ def _follow(schema: type[BaseModel], location: tuple[int | str, ...]) -> tuple[l
     keys, owner = [], schema
     current: Any = schema
     for part in location:
+        if type(None) in typing.get_args(current):  # pydantic does not name the member of `X | None`.
+            current = typing.get_args(current)[0]
         if isinstance(current, type) and issubclass(current, BaseModel):
             owner, field = current, current.model_fields.get(str(part))
             current = field.annotation if field else None

@@ -85,7 +85,7 @@ class Component(nn.Module):
 
 def weights_digest(module: nn.Module) -> str:
     summary = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
+    for name, tensor in sorted(module.state_dict().items()):
         summary.update(name.encode())
         summary.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
     return summary.hexdigest()[:32]

@@ -5,17 +5,20 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from bioacoustic.errors import suggest
+from bioacoustic.errors import InputError, suggest
 from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
 from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
+from bioacoustic.pipeline.encoders.layer_list import describe, rebuild
 from bioacoustic.pipeline.padding import Padded, Streams, by_length, standardize_rows, zero_padding
 from bioacoustic.registry import register
+from bioacoustic.storage import read_json, write_json
 from bioacoustic.validation import SettingError
 
 Side = Annotated[int, Field(ge=32, le=2048)]
+_LAYERS = "layers.json"
 FRAME_MULTIPLE = 16
 """Short clips are padded to a multiple of this, so that clips of like length share one pass."""
 
@@ -46,8 +49,11 @@ class Timm(Encoder):
         super().__init__(context)
         self.bands, self.size, self.steps_per_column = bands, size, steps_per_column
         self.pretrained = pretrained or weights is not None
-        trunk, stage_before = _create_trunk(model, stage, self.pretrained and not context.saved, weights)
-        self.fixed, self.tuned = split_graph(trunk, trainable, stage_before)
+        if context.saved and (context.saved / _LAYERS).is_file():
+            self.fixed, self.tuned = _read_layers(context.saved / _LAYERS)
+        else:
+            trunk, stage_before = _create_trunk(model, stage, self.pretrained and not context.saved, weights)
+            self.fixed, self.tuned = split_graph(trunk, trainable, stage_before)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
@@ -97,6 +103,20 @@ class Timm(Encoder):
 
     def frozen_state(self) -> Any:
         return weights_digest(self.fixed)
+
+    def save_files(self, folder: Path) -> None:
+        # A network with unusual layers is built by timm again instead.
+        if all(parts := [describe(self.fixed), describe(self.tuned)]):
+            write_json(folder / _LAYERS, parts)
+
+
+def _read_layers(path: Path) -> tuple[fx.GraphModule, fx.GraphModule]:
+    parts = read_json(path)
+    try:
+        fixed, tuned = map(rebuild, parts)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error!r}).") from error
+    return fixed.requires_grad_(False), tuned
 
 
 def _check_name(model: str) -> None:

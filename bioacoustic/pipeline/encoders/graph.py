@@ -10,7 +10,7 @@ Trainable = Literal["none", "last_conv", "last_block", "last_stage", "all"]
 
 def split_graph(
     trunk: fx.GraphModule, trainable: Trainable, stage_before: str
-) -> tuple[nn.Module, nn.Module]:
+) -> tuple[fx.GraphModule, fx.GraphModule]:
     """Two modules that give tuples; the second takes what the first gives, shortcuts included.
 
     `stage_before` names the module that ends the stage before the last.
@@ -59,20 +59,16 @@ def _subgraph(
 def _fold_batch_norms(trunk: fx.GraphModule) -> fx.GraphModule:
     """Merge each frozen batch norm into the convolution before it: the same result, in one pass."""
     modules = dict(trunk.named_modules())
-    for node in list(trunk.graph.nodes):
-        if node.op != "call_module" or type(modules[node.target]) is not nn.BatchNorm2d:
+    for node in trunk.graph.nodes:
+        norm = modules[node.target] if node.op == "call_module" else None
+        if not isinstance(norm, nn.BatchNorm2d):
             continue
         source = node.args[0]
-        if (
-            source.op == "call_module"
-            and type(modules[source.target]) is nn.Conv2d
-            and len(source.users) == 1
-        ):
-            trunk.add_submodule(
-                source.target, fuse_conv_bn_eval(modules[source.target], modules[node.target])
-            )
-            node.replace_all_uses_with(source)
-            trunk.graph.erase_node(node)
+        convolution = modules[source.target] if source.op == "call_module" else None
+        if type(convolution) is nn.Conv2d and len(source.users) == 1:
+            trunk.add_submodule(source.target, fuse_conv_bn_eval(convolution, norm))
+            # timm's batch norms may carry the activation that follows them.
+            trunk.add_submodule(node.target, getattr(norm, "act", nn.Identity()))
     trunk.delete_all_unused_submodules()
     trunk.recompile()
     return trunk

@@ -1,0 +1,132 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bioacoustic import InputError, fit, load_model
+from bioacoustic.training.learner import Learner
+from bioacoustic.training.run_folder import claimed
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+GRADIENT = [
+    "head.name=gru",
+    "head.units=8",
+    "classifier.name=dense",
+    "train.schedule=plateau",
+    "train.epochs=6",
+]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_is_returned_again_and_never_replaced(small_recipe, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine", encoding="utf-8")
+    first = fit(small_recipe, out=tmp_path)
+    before = contents(tmp_path)
+    assert fit(small_recipe, out=tmp_path).metrics == first.metrics
+    with pytest.raises(InputError, match="finished run with another recipe"):
+        fit(small_recipe, ["seed=1"], tmp_path)
+    assert contents(tmp_path) == before
+    assert before[tmp_path / "notes.txt"] == b"mine"
+
+
+@pytest.mark.parametrize("name", ["recipe.yaml", "predictions.csv", "model", "metrics.json"])
+def test_a_users_file_with_a_runs_name_is_kept(small_recipe, tmp_path, name):
+    (tmp_path / name).write_text("{}", encoding="utf-8")
+    with pytest.raises(InputError, match=name):
+        fit(small_recipe, out=tmp_path)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_without_out_each_different_run_gets_its_own_folder(small_recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [fit(small_recipe, [f"seed={seed}"]).folder.as_posix() for seed in (0, 1, 0)]
+    assert names == ["runs/small", "runs/small-2", "runs/small"]
+
+
+def test_two_fits_cannot_write_one_folder(tmp_path):
+    with claimed(tmp_path, "same"), pytest.raises(InputError, match="Another fit"), claimed(tmp_path, "same"):
+        pass
+
+
+def test_a_folder_that_cannot_be_made_is_named(small_recipe, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"Cannot write to .*file"):
+        fit(small_recipe, out=tmp_path / "file" / "run")
+
+
+def test_a_full_disk_leaves_nothing_that_looks_whole_and_the_run_goes_on_later(
+    small_recipe, tmp_path, monkeypatch
+):
+    write = Path.write_bytes
+
+    def fills_up(path, content):
+        if path.parent.name == "model":
+            write(path, content[:10])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fills_up)
+        with pytest.raises(InputError, match=r"Cannot write .*No space"):
+            fit(small_recipe, out=tmp_path)
+    assert not (tmp_path / "metrics.json").exists()
+    with pytest.raises(InputError, match="no finished model"):
+        load_model(tmp_path)
+    assert load_model(fit(small_recipe, out=tmp_path).folder).classes == ["high", "low", "middle"]
+
+
+@pytest.fixture
+def undisturbed(small_recipe, tmp_path):
+    return fit(small_recipe, GRADIENT, tmp_path / "undisturbed")
+
+
+@pytest.mark.parametrize("epoch", [9, 21], ids=["in a fold", "in the final model"])
+def test_ctrl_c_loses_no_epoch_and_changes_no_prediction(
+    epoch, small_recipe, undisturbed, tmp_path, monkeypatch
+):
+    started, start = [], Learner.on_train_epoch_start
+
+    def count_and_interrupt(learner):
+        started.append(learner.epochs_done)
+        if len(started) == epoch:
+            raise KeyboardInterrupt
+        start(learner)
+
+    monkeypatch.setattr(Learner, "on_train_epoch_start", count_and_interrupt)
+    monkeypatch.setattr("bioacoustic.training.gradient.CHECKPOINT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        fit(small_recipe, GRADIENT, tmp_path / "run")
+    resumed = fit(small_recipe, GRADIENT, tmp_path / "run")
+    assert started[epoch] == started[epoch - 1] > 0
+    assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
+    assert load_model(resumed.folder).fingerprint == load_model(undisturbed.folder).fingerprint
+
+
+@pytest.mark.parametrize("interrupt", [False, True], ids=["killed", "ctrl-c"])
+def test_a_stopped_process_resumes_from_its_finished_folds(
+    interrupt, small_recipe, undisturbed, tmp_path, capsys
+):
+    if interrupt and os.name == "nt":
+        pytest.skip("Windows cannot send Ctrl-C to one process")
+    out = tmp_path / "run"
+    command = [sys.executable, "-m", "bioacoustic", "fit", small_recipe, *GRADIENT, "--out", out]
+    restore = (lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if interrupt else None
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=restore) as process:
+        while not any(out.glob("*/*.fold")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.send_signal(signal.SIGINT) if interrupt else process.kill()
+        assert b"Traceback" not in process.stderr.read()
+    resumed = fit(small_recipe, GRADIENT, out)
+    assert "Resuming" in capsys.readouterr().err
+    assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
