@@ -1,0 +1,128 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bioacoustic
+from bioacoustic import InputError, fit, load_plugin, registry
+
+EXAMPLE = Path(__file__).parents[1] / "docs" / "example_plugin" / "bioacoustic_example.py"
+HEAD = """\
+from bioacoustic import Head, register
+
+@register("{name}")
+class First(Head):
+    def __init__(self, context, scale: {kind} = 1):
+        super().__init__(context)
+
+    def forward(self, sequence, lengths):
+        return sequence.sum(1)[:, {bands}] / lengths[:, None]
+"""
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_left(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    registry.load_only([])
+
+
+def write_plugin(file="mine.py", name="first", kind="float", bands=":", then=""):
+    Path(file).write_text(HEAD.format(name=name, kind=kind, bands=bands) + then, encoding="utf-8")
+    return Path(file)
+
+
+def heads():
+    return {entry.name: entry.origin for entry in registry.entries("head")}
+
+
+def test_a_local_file_adds_a_component_with_checked_arguments(small_recipe):
+    load_plugin(write_plugin("json.py"))
+    assert heads()["first"] == "json (local file)" and hasattr(sys.modules["json"], "dumps")
+    with pytest.raises(InputError, match=r"head\.scale: should be a valid number"):
+        bioacoustic.load_recipe(small_recipe, ["head.name=first", "head.scale=big"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"then": "import no_such_library"}, "at line 10: ModuleNotFoundError"),
+        ({"then": "raise SystemExit"}, "SystemExit"),
+        ({"then": "def ("}, "SyntaxError"),
+        ({"then": "register('x')(int)"}, "must subclass Frontend"),
+        ({"kind": "'Unknown'"}, "NameError"),
+        ({"name": "pool"}, r"'pool' from mine \(local file\) is already registered \(built in\)"),
+    ],
+)
+def test_a_broken_file_is_refused_and_leaves_nothing_behind(options, message):
+    before = heads()
+    with pytest.raises(InputError, match=rf"mine\.py failed to load.*{message}"):
+        load_plugin(write_plugin(**options))
+    assert heads() == before
+    load_plugin(write_plugin())
+    assert "first" in heads()
+
+
+def test_a_broken_installed_plugin_does_not_break_the_rest(tmp_path, monkeypatch, capsys):
+    write_plugin("broken_plugin.py", "half", then="raise RuntimeError('no licence')")
+    write_plugin("sound_plugin.py", "whole")
+    Path("both-1.dist-info").mkdir()
+    Path("both-1.dist-info/METADATA").write_text("Name: both\nVersion: 1\n", encoding="utf-8")
+    Path("both-1.dist-info/entry_points.txt").write_text(
+        "[bioacoustic.plugins]\nbroken = broken_plugin\nsound = sound_plugin\n", encoding="utf-8"
+    )
+    before = heads()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+    registry._load_installed.cache_clear()
+    assert heads() == before | {"whole": "sound_plugin"}
+    assert "'broken' failed to load, and is left out: RuntimeError: no licence" in capsys.readouterr().err
+
+
+def test_a_model_names_its_missing_plugin_and_imports_nothing(small_recipe):
+    load_plugin(write_plugin())
+    fit(small_recipe, ["head.name=first"], "run")
+    registry.load_only([])
+    with pytest.raises(InputError, match=r"no head 'first'.*--plugin"):
+        bioacoustic.load_model("run")
+    assert "first" not in heads()
+    load_plugin("mine.py")
+    assert bioacoustic.load_model("run").classes == ["high", "low", "middle"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [["head.name=first"], ["encoder={name: parallel, branches: {a: {encoder: identity, head: first}}}"]],
+)
+def test_an_edit_invalidates_the_cache_and_the_run(small_recipe, settings):
+    load_plugin(write_plugin(bands=":12"))
+    before = fit(small_recipe, settings)
+    load_plugin(write_plugin(bands="12:"))
+    after = fit(small_recipe, settings)
+    uncached = fit(small_recipe, [*settings, "train.cache=false"])
+    assert after.folder != before.folder
+    assert not np.allclose(after.embeddings.values, before.embeddings.values, atol=0.1)
+    np.testing.assert_allclose(after.embeddings.values, uncached.embeddings.values, atol=1e-3)
+
+
+def test_the_example_keeps_the_contracts():
+    load_plugin(EXAMPLE)
+    own = [entry for entry in registry.entries() if entry.origin.startswith("bioacoustic_example")]
+    assert len(own) == 4
+    for entry in own:
+        bioacoustic.check_component(entry.cls)
+
+
+def test_a_plugins_augmentation_and_loss_are_trained_with(small_recipe):
+    load_plugin(EXAMPLE)
+
+    def losses(*settings):
+        run = fit(small_recipe, ["classifier.name=dense", "train.epochs=2", "split.test=[1]", *settings])
+        return run.metrics["curves"]["1"]["train_loss"]
+
+    plain = losses("train.loss.name=brier")
+    assert plain[1] < plain[0] and plain != losses()
+    assert losses("train.loss.name=brier", "augment=[{name: hiss, level: 50}]")[1] > plain[1]
