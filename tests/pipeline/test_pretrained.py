@@ -1,0 +1,246 @@
+import copy
+import json
+import os
+import shutil
+import socket
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+from bioacoustic import InputError, Model, export, load_model, load_recipe, registry
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.encoders.pretrained import Resampler
+from bioacoustic.pipeline.network import Network, audio_context
+from bioacoustic.pipeline.padding import pad
+from bioacoustic.settings import DataSettings
+
+WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
+DATA = DataSettings(sample_rate=22_050, low_hz=0, high_hz=11_025, window=1)
+AT_16K = Context(16_000, 16_000, 0, 8000, classes=2)
+
+
+def noise(samples):
+    return np.random.default_rng(samples).normal(0, 0.1, samples).astype(np.float32)
+
+
+def encoder(name, context=AT_16K, **arguments):
+    return registry.create("encoder", {"name": name, **arguments}, context).eval()
+
+
+def steps_of(part, clip):
+    return part(torch.tensor(clip)[None, None], torch.tensor([len(clip)]))[0][0].numpy()
+
+
+def model_with(spec):
+    slots = {"frontend": "waveform", "encoder": spec, "head": "pool", "classifier": "dense"}
+    specs = {slot: registry.resolve(slot, spec) for slot, spec in slots.items()}
+    torch.manual_seed(0)
+    return Model(Network(specs, audio_context(DATA, 2, False)), ["a", "b"], DATA, np.full(2, 0.5))
+
+
+def downloaded(name):
+    try:
+        for file in ("config.json", "preprocessor_config.json", "model.safetensors"):
+            hf_hub_download(name, file)
+    except Exception as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    return name
+
+
+def write_onnx(path, shape=("batch", 8000), gain=1.0):
+    """A model whose `frames` are four quarters of its input times `gain`, and `embedding` their mean."""
+    graph = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 13]>
+        quarters (float[{", ".join(map(str, shape))}] audio) => (float[?, 4, 2000] frames, float[?, 2000] embedding)
+        <float gain = {{{gain}}}, int64[3] shape = {{0, 4, 2000}}> {{
+            louder = Mul(audio, gain)
+            frames = Reshape(louder, shape)
+            embedding = ReduceMean<axes = [1], keepdims = 0>(frames)
+        }}""")
+    onnx.save(graph, path)
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def tiny_ast(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ast")
+    sizes = {"num_mel_bins": 32, "max_length": 100}
+    config = transformers.ASTConfig(
+        hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2, **sizes
+    )
+    transformers.ASTModel(config).save_pretrained(folder)
+    transformers.ASTFeatureExtractor(**sizes).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(params=[WHISPER, WAV2VEC2, "folder", "onnx"])
+def spec(request, tmp_path):
+    """An encoder that reads a window in several pieces. What it was made from is in `source`."""
+    source = tmp_path / "source"
+    if request.param == "onnx":
+        source.mkdir()
+        return {
+            "name": "onnx",
+            "model": write_onnx(source / "a.onnx"),
+            "sample_rate": 16_000,
+            "output": "frames",
+        }
+    if request.param == "folder":
+        name = str(shutil.copytree(request.getfixturevalue("tiny_ast"), source))
+    else:
+        name = downloaded(request.param)
+    return {"name": "transformers", "model": name, "layer": 1, "window": 0.6}
+
+
+def test_a_saved_model_needs_nothing_else_and_ignores_its_batch(spec, tmp_path, monkeypatch, capfd):
+    capfd.readouterr()
+    model = model_with(spec)
+    clips = [noise(samples) for samples in (22_050, 9000, 9000, 1)]
+    alone = np.concatenate([model.embed_clips([[clip]]) for clip in clips])
+    copy.deepcopy(model).save(tmp_path / "model")
+    shutil.rmtree(tmp_path / "source", ignore_errors=True)
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
+    loaded = load_model(tmp_path / "model")
+    batch = pad([torch.tensor(clip) for clip in clips]).to(loaded.network.device)
+    assert loaded.network.embed(loaded.network.frozen(batch)).cpu().numpy() == pytest.approx(alone, abs=1e-3)
+    assert loaded.network.frozen_state() == model.network.frozen_state()
+    assert {file.suffix for file in (tmp_path / "model").rglob("*.*")} <= {".json", ".safetensors", ".onnx"}
+    assert not loaded.network.encoder.learns
+    assert tuple(capfd.readouterr()) == ("", "")
+
+
+@pytest.mark.parametrize("name", [WHISPER, WAV2VEC2] if os.environ.get("EXPORT_ALL") else [WHISPER])
+def test_a_transformer_exports(name, tmp_path):
+    model = model_with({"name": "transformers", "model": downloaded(name), "layer": 1})
+    session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
+    for clip in (noise(7001), noise(3)):
+        assert session.run(None, {"waveform": clip[None]})[0] == pytest.approx(
+            model.score_windows([clip]), abs=1e-3
+        )
+
+
+def test_whisper_matches_the_library_but_skips_the_padding():
+    ours = encoder(
+        "transformers", Context(16_000, 480_000, 0, 8000, 2), model=downloaded(WHISPER), layer=1, window=30
+    )
+    clip = np.pad(noise(479_000), (0, 1000))
+    features = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)(
+        clip, sampling_rate=16_000, return_tensors="pt"
+    )
+    with torch.no_grad():
+        theirs = transformers.WhisperModel.from_pretrained(WHISPER, encoder_layers=1).encoder(**features)
+    np.testing.assert_allclose(steps_of(ours, clip), theirs.last_hidden_state[0], atol=2e-3)
+    assert steps_of(ours, noise(16_000)).shape == (50, 384)
+
+
+def test_wav2vec2_gives_the_hidden_state_of_its_layer():
+    ours, clip = encoder("transformers", model=downloaded(WAV2VEC2), layer=2), noise(8000)
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(WAV2VEC2)(
+        clip, sampling_rate=16_000, return_tensors="pt"
+    )
+    with torch.no_grad():
+        theirs = transformers.AutoModel.from_pretrained(WAV2VEC2)(**inputs, output_hidden_states=True)
+    np.testing.assert_allclose(steps_of(ours, clip), theirs.hidden_states[2][0], atol=1e-3)
+    assert len(ours.network.encoder.layers) == 2
+
+
+def test_other_weights_are_another_cache_entry(tiny_ast, tmp_path):
+    part = encoder("transformers", model=str(tiny_ast))
+    before = part.frozen_state()
+    next(part.parameters()).add_(1)
+    assert part.frozen_state() != before
+    states = {
+        encoder("onnx", model=write_onnx(tmp_path / "a.onnx", gain=gain), sample_rate=8000).frozen_state()
+        for gain in (1.0, 2.0)
+    }
+    assert len(states) == 2
+
+
+@pytest.mark.parametrize("rates", [(44_100, 16_000), (2000, 16_000), (22_051, 32_000), (384_000, 16_000)])
+def test_resampling_keeps_a_tone_and_drops_what_would_alias(rates):
+    def tone(hz, rate):
+        return np.sin(2 * np.pi * hz * np.arange(rate // 10) / rate, dtype=np.float64).astype(np.float32)
+
+    before, after = rates
+    high = tone(0.65 * after, before) if before > after else 0
+    result = Resampler(after / before)(torch.tensor(tone(300, before) + high)[None])[0].numpy()
+    middle = slice(after // 40, after // 15)
+    np.testing.assert_allclose(result[middle], tone(300, after)[middle], atol=5e-3)
+
+
+def test_slowing_down_brings_a_high_call_into_the_band(tmp_path):
+    context = Context(64_000, 2000, 0, 32_000, classes=2)
+    high_call = np.sin(2 * np.pi * 24_000 * np.arange(2000) / 64_000).astype(np.float32)
+    arguments = {"model": write_onnx(tmp_path / "a.onnx"), "sample_rate": 16_000, "output": "frames"}
+    assert steps_of(encoder("onnx", context, **arguments), high_call).std() < 0.01
+    (heard,) = steps_of(encoder("onnx", context, slow="auto", **arguments), high_call)
+    assert np.fft.rfftfreq(2000, 1 / 16_000)[np.abs(np.fft.rfft(heard)).argmax()] == 6000
+
+
+@pytest.mark.parametrize("batch", ["batch", 1])
+def test_onnx_reads_long_audio_in_pieces_at_the_given_peak(batch, tmp_path):
+    part = encoder(
+        "onnx", model=write_onnx(tmp_path / "a.onnx", (batch, 8000)), sample_rate=16_000, peak=0.25
+    )
+    pieces = noise(16_000).reshape(2, 8000)
+    expected = (0.25 * pieces / np.abs(pieces).max(1, keepdims=True)).reshape(2, 4, 2000).mean(1)
+    np.testing.assert_allclose(steps_of(part, pieces.flatten()), expected, atol=1e-6)
+
+
+def test_onnx_fetches_the_pinned_revision(tmp_path, monkeypatch):
+    files = {("lab/model", "a.onnx", "a" * 40): write_onnx(tmp_path / "a.onnx")}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names, revision: files[*names, revision])
+    arguments = {"model": "lab/model", "filename": "a.onnx", "sample_rate": 16_000}
+    assert steps_of(encoder("onnx", revision="a" * 40, **arguments), noise(100)).shape == (1, 2000)
+    with pytest.raises(InputError, match=r"a\.onnx could not be downloaded from 'lab/model'"):
+        encoder("onnx", revision="b" * 40, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sample_rate": None}, "sample_rate: needs a value"),
+        ({"output": "frame"}, "output: .* Did you mean 'frames'"),
+        ({"window": 3}, "fails on 48,000 samples"),
+        ({"model": __file__}, "cannot be read as ONNX"),
+        ({"slow": 0.1}, "slow: the model hears up to 800 Hz"),
+    ],
+)
+def test_onnx_refuses_what_cannot_work(arguments, message, tmp_path):
+    good = {"model": write_onnx(tmp_path / "a.onnx"), "sample_rate": 16_000}
+    with pytest.raises(InputError, match=message):
+        encoder("onnx", Context(16_000, 16_000, 1000, 8000, classes=2), **good | arguments)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [([], "there is no file lab/model"), (["encoder.filename=a.onnx"], "encoder.revision: needs")],
+)
+def test_a_recipe_with_no_fixed_onnx_file_is_refused_at_once(settings, message):
+    with pytest.raises(InputError, match=message):
+        load_recipe(
+            "md", ["frontend.name=waveform", "encoder.name=onnx", "encoder.model=lab/model", *settings]
+        )
+
+
+def test_transformers_refuses_what_cannot_work(tiny_ast, tmp_path):
+    folder = shutil.copytree(tiny_ast, tmp_path / "copy")
+    config = json.loads((folder / "config.json").read_bytes())
+
+    def refused(message, changes, **arguments):
+        (folder / "config.json").write_text(json.dumps(config | changes), encoding="utf-8")
+        with pytest.raises(InputError, match=message):
+            encoder("transformers", model=str(folder), **arguments)
+
+    refused("layer: .* has 2 layers", {}, layer=3)
+    refused(r"lacks \d+ of its weights", {"num_hidden_layers": 3})
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')", encoding="utf-8")
+    refused("could not be loaded", {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
+    assert not (tmp_path / "ran").exists()
+    (folder / "model.safetensors").unlink()
+    refused("could not be loaded .* safetensors weights", {})
