@@ -78,7 +78,8 @@ class Timm(Encoder):
         images = Padded(standardize_rows(*batch, least_sd=1e-3)[:, None], batch.lengths)
         if self.size:
             (images,) = by_length(
-                lambda image: [functional.interpolate(image, self.size, mode="bilinear")], [images]
+                lambda image: [functional.interpolate(image, self.size, mode="bilinear", antialias=True)],
+                [images],
             )
         else:
             lengths = (images.lengths + FRAME_MULTIPLE - 1) // FRAME_MULTIPLE * FRAME_MULTIPLE
