@@ -40,8 +40,9 @@ class Tally:
         return float(self.weights[~self.found].sum())
 
     @property
-    def f1(self) -> float:
-        return _rates(self.calls, self.hits, self.false_alarms)["f1"]
+    def f2(self) -> float:
+        """Like F1, with recall counting twice as much as precision."""
+        return 5 * self.hits / (4 * self.calls + self.hits + self.false_alarms) if self.hits else 0.0
 
     @property
     def average_precision(self) -> float:

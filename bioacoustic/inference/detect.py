@@ -174,6 +174,9 @@ def _cautions(model: Model, search: Search, done: dict[Path, Searched], folder: 
             "This model must give every sound one of its classes, so it also reports plain background. "
             "Train it with a class named `noise`, or train the `detector` recipe on annotations."
         )
+    covered = sum(end - start for result in done.values() for start, end, _, _ in result.events)
+    if model.multilabel and covered > 0.8 * max(sum(result.seconds for result in done.values()), 60):
+        notes.append("Detections cover nearly all the audio. Listen to some: the threshold may be too low.")
     if cut := [path for path, result in done.items() if result.truncated]:
         notes.append(f"Cut short, and searched as far as they go: {listing(cut, 3)}.")
     if folder.diverted:

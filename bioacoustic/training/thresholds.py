@@ -20,27 +20,36 @@ _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 def choose_thresholds(
     clips: ClipSet, rows: np.ndarray, scores: np.ndarray, settings: DataSettings
 ) -> np.ndarray:
-    """For each class, the threshold with the best F1: of events when detecting, else of rows."""
+    """For each class, the threshold with the best F1 of rows or, when detecting, the best F2 of events.
+
+    A detector leans towards recall: a false alarm can be checked and a miss cannot, and calls score lower
+    on a new day than on the days that were annotated.
+    """
     thresholds = np.full(len(clips.classes), DEFAULT_THRESHOLD)
     targets, weights = clips.targets[rows], clips.weights[rows]
     windows = None if clips.events is None else _HeldOutWindows(clips, rows, settings)
     for column in np.flatnonzero(targets.any(axis=0)):
         score, target = scores[:, column], targets[:, column]
+        decided = score >= _CANDIDATES[:, None]
         if windows is None:
-            decided = score >= _CANDIDATES[:, None]
-            f1 = 2 * ((decided & target) @ weights) / np.maximum(decided @ weights + target @ weights, 1e-9)
+            merit = (
+                2 * ((decided & target) @ weights) / np.maximum(decided @ weights + target @ weights, 1e-9)
+            )
         else:
             referee = windows.referee(clips.classes[column])
-            f1 = np.array([windows.tally(referee, score, score >= candidate).f1 for candidate in _CANDIDATES])
-        if f1.any():
-            thresholds[column] = _middle_of_best(f1)
+            # Firing all the time makes one endless event, which is never a false alarm.
+            useful = (decided & ~target) @ weights <= ~target @ weights / 2
+            merit = np.zeros(len(_CANDIDATES))
+            merit[useful] = [windows.tally(referee, score, passed).f2 for passed in decided[useful]]
+        if merit.any():
+            thresholds[column] = _middle_of_best(merit)
     return thresholds
 
 
-def _middle_of_best(f1: np.ndarray) -> float:
-    """With few calls F1 jumps about, so take the middle of a broad optimum and not a lucky spike."""
-    smooth = np.convolve(np.pad(f1, len(_SMOOTHING) // 2, mode="edge"), _SMOOTHING, mode="valid")
-    best = np.flatnonzero(smooth >= smooth.max() - 0.01)
+def _middle_of_best(merit: np.ndarray) -> float:
+    """With few calls a score jumps about, so take the middle of a broad optimum and not a lucky spike."""
+    smooth = np.convolve(np.pad(merit, len(_SMOOTHING) // 2, mode="edge"), _SMOOTHING, mode="valid")
+    best = np.flatnonzero((merit > 0) & (smooth >= smooth[merit > 0].max() - 0.01))
     plateaus = np.split(best, np.flatnonzero(np.diff(best) > 1) + 1)
     widest = max(plateaus, key=len)
     return round(float(_CANDIDATES[widest[len(widest) // 2]]), 3)

@@ -19,8 +19,10 @@ from bioacoustic.inference.detection import search
 from bioacoustic.inference.detection.activity import hourly_rates
 from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
+from bioacoustic.inference.evaluate import evaluate
 from bioacoustic.inference.evaluate_detections import evaluate_detections
 from bioacoustic.settings import DataSettings
+from bioacoustic.training.fit import fit
 
 RATE = 1000
 
@@ -268,3 +270,25 @@ def test_evaluation_counts_found_missed_and_false(tmp_path, capsys):
 
     with pytest.raises(InputError, match=r"data\.labels"):
         evaluate_detections(LoudnessModel(classes=["owl", "noise"]), DataSettings(path=str(tmp_path)))
+
+
+def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_workers(tmp_path, no_report):
+    random, times = np.random.default_rng(0), [3.2, 9.7, 11.7, 20.4, 27.1]
+    sweep = np.sin(2 * np.pi * np.cumsum(np.linspace(300, 500, 1400)) / 2000) * np.hanning(1400)
+    for name in ("train/a", "train/b", "train/c", "new/d", "new/e"):
+        samples = 0.05 * random.standard_normal(60_000)
+        for time in times:
+            samples[round(time * 2000) :][:1400] += 0.3 * sweep
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        soundfile.write(tmp_path / f"{name}.wav", samples, 2000)
+        (tmp_path / f"{name}.txt").write_text(
+            "".join(f"{t}\t{t + 0.7}\tsweep\n" for t in times), encoding="utf-8"
+        )
+    run = fit("detector", [f"data.path={tmp_path / 'train'}", "encoder.name=identity"], tmp_path / "run")
+    assert run.metrics["events"]["found"] == 15
+
+    alone = detect(run.folder, tmp_path / "new", tmp_path / "alone")
+    assert middles(alone) == pytest.approx(np.tile(times, 2) + 0.35, abs=0.25)
+    shared = detect(run.folder, tmp_path / "new", tmp_path / "shared", workers=2)
+    pd.testing.assert_frame_equal(shared.events, alone.events, atol=2e-4)
+    assert evaluate(run.folder, tmp_path / "new").metrics["f1"] == 1

@@ -25,6 +25,12 @@ def test_the_threshold_lies_well_between_calls_and_background(annotated):
     assert 0.08 < threshold < 0.18
 
 
+def test_firing_all_the_time_is_not_taken_for_a_good_threshold(annotated):
+    clips, settings = annotated()
+    scores = np.random.default_rng(0).uniform(0.3, 0.7, (len(clips), 1))
+    assert choose_thresholds(clips, np.arange(len(clips)), scores, settings)[0] >= 0.5
+
+
 def test_clips_get_a_threshold_per_class_and_the_default_without_examples():
     targets = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 0], [0, 0, 0]], bool)
     clips = ClipSet(pd.DataFrame(index=range(4)), ["a", "b", "c"], targets, multilabel=True)
