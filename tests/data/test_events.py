@@ -203,3 +203,13 @@ def test_a_detector_without_data_gets_the_demo():
     clips, settings = read_event_windows(DataSettings(task="detect"))
     assert clips.classes == ["dolphin_clicks", "sperm_whale_clicks"]
     assert settings.path is None and clips.table["group"].nunique() == 3
+
+
+def test_reviewed_raven_tables_read_as_the_guide_says(shared_data):
+    labels = {"c": "call", "calls": "call", "n": "background", "noise": "background", "u": "ignore"}
+    settings = DataSettings(
+        path=str(shared_data / "humpback"), label_pattern="_all(calls|noise)", labels=labels
+    )
+    assert is_annotated(settings)
+    counts = read_recordings(settings).events["label"].value_counts().to_dict()
+    assert counts == {"call": 46, "background": 66, "ignore": 4}
