@@ -43,7 +43,7 @@ def merge_windows(start: np.ndarray, end: np.ndarray, score: np.ndarray, hop: fl
     meet = (spans[:-1, 1] + spans[1:, 0]) / 2
     spans[:-1, 1], spans[1:, 0] = np.minimum(spans[:-1, 1], meet), np.maximum(spans[1:, 0], meet)
     peaks = [first + int(score[first : last + 1].argmax()) for first, last in runs]
-    return [Event(*span, float(score[peak]), peak) for span, peak in zip(spans.tolist(), peaks, strict=True)]
+    return [Event(a, b, float(score[peak]), peak) for (a, b), peak in zip(spans.tolist(), peaks, strict=True)]
 
 
 def _runs(start: np.ndarray, score: np.ndarray, hop: float, overlapping: bool) -> Iterator[tuple[int, int]]:
