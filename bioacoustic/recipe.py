@@ -61,7 +61,7 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
             assign(tree, key, value)
     loaded = validate(Recipe, _follow_references(tree, tree, ""))
     try:
-        loaded.train.loss = registry.resolve("loss", loaded.train.loss)
+        loaded.train.loss = registry.resolve("loss", TrainSettings().loss | loaded.train.loss)
     except SettingError as error:
         raise error.within("train.loss") from None
     check_components_fit(loaded.pipeline)
@@ -128,16 +128,20 @@ def _is_name(key: str, value: Any) -> bool:
 def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
     """Put another component in a slot, keeping the arguments that it shares with the one before."""
     section, _, slot = key.rpartition(".")
-    try:
-        accepted = registry.lookup(slot, name).schema.model_fields
-    except SettingError as error:
-        raise error.within(key) from None
     owner = tree.get(section) if section else tree
     before = owner.get(slot) if isinstance(owner, dict) else None
-    kept = (
-        {key: value for key, value in before.items() if key in accepted} if isinstance(before, dict) else {}
-    )
-    assign(tree, key, {**kept, "name": name})
+    before = before if isinstance(before, dict) else {}
+    try:
+        new, old = (
+            registry.lookup(slot, each).schema.model_fields for each in (name, before.get("name", name))
+        )
+    except SettingError as error:
+        raise error.within(key) from None
+    # One name with two defaults means two things: timm's `model` is no model for transformers.
+    shared = {
+        argument for argument in new.keys() & old.keys() if new[argument].default == old[argument].default
+    }
+    assign(tree, key, {argument: before[argument] for argument in shared & before.keys()} | {"name": name})
 
 
 def _follow_references(node: Any, root: dict[str, Any], key: str) -> Any:

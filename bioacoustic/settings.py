@@ -84,7 +84,7 @@ class TrainSettings(Section):
     epochs: Annotated[int, Field(ge=1, le=100_000)] = 40
     """The most passes over the training data."""
     patience: PositiveInt | None = 8
-    """Stop after this many epochs without a better validation loss, and keep the best. Empty: never stop."""
+    """Stop after this many epochs without a 1% better validation loss, and keep the best. Empty: never stop."""
     batch_size: PositiveInt = 32
     """Windows in a training step."""
     learning_rate: PositiveFloat = 1e-3

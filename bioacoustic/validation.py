@@ -46,7 +46,9 @@ def _explain(schema: type[BaseModel], error: ValidationError) -> SettingError:
     if first["type"] == "missing":
         return SettingError(key, "needs a value.")
     wanted = [problem["msg"] for problem in problems if _follow(schema, problem["loc"])[0] == keys]
-    allowed = " or ".join(dict.fromkeys(text.removeprefix("Input should be ") for text in wanted))
+    allowed = " or ".join(
+        dict.fromkeys(text.removeprefix("Input should be ").removeprefix("Value error, ") for text in wanted)
+    )
     verb = "should be " if first["msg"].startswith("Input should be ") else ""
     return SettingError(key, f"{verb}{allowed}, but is {first['input']!r:.80}.")
 

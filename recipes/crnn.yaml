@@ -6,7 +6,7 @@ encoder:
   model: resnet18
   stage: 2
 head:
-  name: gru
+  name: lstm
   units: 64
   bidirectional: true
   attention: true
@@ -17,8 +17,8 @@ classifier:
   name: dense
   dropout: 0.4
 train:
-  epochs: 30
+  epochs: 15
   learning_rate: 0.002
   schedule: cosine
-  patience: 10
+  patience: 6
   loss: {name: cross_entropy, smoothing: 0.1}

@@ -57,17 +57,25 @@ def test_a_child_overrides_its_parent_and_paths_follow_their_own_file(tmp_path):
     )
     recipe = load_recipe(written(tmp_path, "extends: base/mine.yaml\ntrain: {epochs: 3}\nclassifier: ridge"))
     assert (recipe.head["units"], recipe.train.epochs, recipe.train.learning_rate) == (7, 3, 1e-4)
-    assert recipe.classifier.keys() == {"name", "alpha"}
+    assert "dropout" not in recipe.classifier
     assert recipe.data.path == str((tmp_path / "base" / "clips").resolve())
 
 
 def test_switching_a_component_keeps_the_arguments_that_it_shares():
     before = load_recipe("crnn").head
-    assert load_recipe("crnn", ["head.units=9", "head.name=lstm"]).head == before | {
-        "name": "lstm",
+    assert load_recipe("crnn", ["head.units=9", "head.name=gru"]).head == before | {
+        "name": "gru",
         "units": 9,
     }
+    assert load_recipe("resnet", ["encoder.name=vit"]).encoder["model"].startswith("vit")
     assert load_recipe("crnn", {"head.name": "pool"}).head == {"name": "pool", "statistics": ["mean", "max"]}
+
+
+def test_the_default_loss_takes_arguments_without_being_named():
+    assert load_recipe("fast", ["train.loss.smoothing=0.2"]).train.loss == {
+        "name": "cross_entropy",
+        "smoothing": 0.2,
+    }
 
 
 def test_patterns_and_column_names_are_taken_as_typed():

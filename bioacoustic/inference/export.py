@@ -14,14 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from bioacoustic import registry
-from bioacoustic.errors import InputError, import_extra
+from bioacoustic.errors import InputError, first_line, import_extra
 from bioacoustic.inference.model import Model, ModelSource, load_model
 from bioacoustic.inference.translation import translate
 from bioacoustic.pipeline.base import Component
 from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.encoders.onnx_file import open_session
 from bioacoustic.pipeline.encoders.parallel import Parallel
-from bioacoustic.pipeline.encoders.pretrained import first_line
 from bioacoustic.pipeline.network import Network
 from bioacoustic.pipeline.padding import full
 from bioacoustic.storage import check_writable, write_bytes

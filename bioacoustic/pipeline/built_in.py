@@ -2,6 +2,6 @@
 
 from bioacoustic.pipeline import augmentations, losses  # noqa: F401
 from bioacoustic.pipeline.classifiers import dense, linear, neighbours, svm  # noqa: F401
-from bioacoustic.pipeline.encoders import autoencoder, cnn, hugging_face, identity, onnx_file, parallel  # noqa: F401
+from bioacoustic.pipeline.encoders import autoencoder, cnn, hugging_face, identity, onnx_file, parallel, vit  # noqa: F401
 from bioacoustic.pipeline.frontends import mel, mfcc, scalogram, waveform  # noqa: F401
 from bioacoustic.pipeline.heads import pooling, recurrent  # noqa: F401

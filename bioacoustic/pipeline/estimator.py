@@ -35,9 +35,9 @@ class Estimator(Classifier):
     most_windows: ClassVar[int | None] = None
     """Past this many training windows, fitting would take hours, and is refused."""
 
-    def __init__(self, context: Context, **search: Any) -> None:
+    def __init__(self, context: Context, standardize: bool = True, **search: Any) -> None:
         super().__init__(context)
-        self.context = context
+        self.context, self.standardize = context, standardize
         self.scaler = Scaler(context.width)
         choices = [value if isinstance(value, list | tuple) else [value] for value in search.values()]
         self.candidates = [dict(zip(search, values, strict=True)) for values in product(*choices)]
@@ -65,7 +65,8 @@ class Estimator(Classifier):
 
     def scale_and_fit(self, examples: Examples, setting: dict[str, Any]) -> None:
         features = torch.from_numpy(examples.features).to(self.scaler.mean.device)
-        self.scaler.fit(features)
+        if self.standardize:
+            self.scaler.fit(features)
         self.fit(replace(examples, features=self.scaler(features).cpu().numpy()), **setting)
 
     def forward(self, embedding: Tensor) -> Tensor:

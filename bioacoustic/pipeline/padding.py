@@ -69,6 +69,14 @@ def pad(rows: Sequence[Tensor]) -> Padded:
     return Padded(torch.stack(same), torch.tensor(lengths, device=rows[0].device))
 
 
+def round_up(batch: Padded, multiple: int) -> Padded:
+    """Each row lengthened with zeros to a multiple, so that rows of like length become alike."""
+    extra = (multiple - batch.values.shape[-1] % multiple) % multiple
+    return Padded(
+        functional.pad(batch.values, (0, extra)), (batch.lengths + multiple - 1) // multiple * multiple
+    )
+
+
 def unpad(batch: Padded) -> list[Tensor]:
     return [row[..., :length] for row, length in zip(batch.values, batch.lengths.tolist(), strict=True)]
 

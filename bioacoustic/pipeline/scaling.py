@@ -6,6 +6,9 @@ from torch import Tensor, nn
 from bioacoustic.pipeline.base import Batches
 from bioacoustic.pipeline.padding import time_mask
 
+DAMPING = 0.1
+"""For features after a ReLU, many of which are nearly always zero."""
+
 
 class Scaler(nn.Module):
     """Standardises the last axis, by statistics of the training folds."""
@@ -18,17 +21,18 @@ class Scaler(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def fit(self, rows: Tensor) -> None:
+    def fit(self, rows: Tensor, damping: float = 0.0) -> None:
+        """`damping` adds that share of the usual spread to each feature's."""
         sd, mean = torch.std_mean(rows, dim=0, correction=0)
         self.mean.copy_(mean)
         # A feature that barely moves in training must not explode when it does later.
-        self.scale.copy_(sd.clamp(min=1e-3 * float(sd.mean()) or 1.0))
+        self.scale.copy_((sd + damping * sd.mean()).clamp(min=1e-3 * float(sd.mean()) or 1.0))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.scale
 
 
-def sample_steps(batches: Batches, most_values: int = 50_000_000) -> Tensor:
+def sample_steps(batches: Batches, most_values: int = 20_000_000) -> Tensor:
     """Real steps of the training folds, `[steps, width]`: all of them, or as many as the limit allows."""
     rows, values = [], 0
     for (batch,) in batches():

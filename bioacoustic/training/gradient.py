@@ -43,7 +43,7 @@ def train_by_gradient(
     descent = _Descent(train, validation, epochs, checkpoint, progress)
     tell_helpers(descent.help, experiment)
     learner = descent.run(network, experiment)
-    network.load_state_dict(learner.best_state)
+    network.load_state_dict(learner.best_state, strict=False)
     network.to(device).eval().zero_grad()
     return {name: curve for name, curve in learner.curves.items() if curve}, learner.best_epoch
 

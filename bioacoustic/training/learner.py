@@ -17,6 +17,7 @@ from bioacoustic.recipe import Recipe
 from bioacoustic.training.datamodule import Batch
 
 PLATEAU_EPOCHS = 4
+LEAST_GAIN = 0.01
 
 Curves = dict[str, list[float]]
 
@@ -57,7 +58,7 @@ class Learner(lightning.LightningModule):
 
     @property
     def out_of_patience(self) -> bool:
-        return self.epochs_done - self.best_epoch >= (self.recipe.train.patience or math.inf)
+        return _stalls(self.curves["val_loss"])[-1] >= (self.recipe.train.patience or math.inf)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         train = self.recipe.train
@@ -78,14 +79,9 @@ class Learner(lightning.LightningModule):
         train = self.recipe.train
         if train.schedule == "cosine":
             return (1 + math.cos(math.pi * self.epochs_done / train.epochs)) / 2
-        factor, best, stalled = 1.0, math.inf, 0
-        for loss in (
-            (self.curves["val_loss"] or self.curves["train_loss"]) if train.schedule == "plateau" else ()
-        ):
-            best, stalled = min(best, loss), 0 if loss < best else stalled + 1
-            if stalled == PLATEAU_EPOCHS:
-                factor, stalled = factor / 2, 0
-        return factor
+        stalls = _stalls(self.curves["val_loss"] or self.curves["train_loss"])
+        plateaus = sum(stalled > 0 and stalled % PLATEAU_EPOCHS == 0 for stalled in stalls)
+        return 0.5**plateaus if train.schedule == "plateau" else 1.0
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if batch.waves is None:
@@ -125,20 +121,36 @@ class Learner(lightning.LightningModule):
                 f"Lower train.learning_rate, which is {self.recipe.train.learning_rate:g}."
             )
         if self.best_epoch == self.epochs_done:
-            self.best_state = {name: value.clone() for name, value in self.network.state_dict().items()}
+            self.best_state = {name: value.clone() for name, value in self._changing(self.network).items()}
         self.trainer.should_stop = self.out_of_patience
+
+    @staticmethod
+    def _changing(module: nn.Module) -> dict[str, Tensor]:
+        """The state without its frozen weights, which may be most of it."""
+        frozen = {name for name, weight in module.named_parameters() if not weight.requires_grad}
+        return {name: value for name, value in module.state_dict().items() if name not in frozen}
 
     def progress(self) -> dict[str, Any]:
         """All that is needed to go on from the end of this epoch."""
         optimizer = self.trainer.optimizers[0].state_dict()
         return {
-            "state": self.state_dict(),
+            "state": self._changing(self),
             "best": self.best_state,
             "curves": self.curves,
             "optimizer": optimizer,
         }
 
     def resume(self, progress: dict[str, Any]) -> None:
-        self.load_state_dict(progress["state"])
+        self.load_state_dict(progress["state"], strict=False)
         self.best_state, self.curves = progress["best"], progress["curves"]
         self.optimizer_state = progress["optimizer"]
+
+
+def _stalls(losses: list[float]) -> list[int]:
+    """After each epoch, how many have passed since the loss last fell by a share worth having."""
+    stalls, best = [0], math.inf
+    for loss in losses:
+        improved = loss < best * (1 - LEAST_GAIN)
+        best = loss if improved else best
+        stalls.append(0 if improved else stalls[-1] + 1)
+    return stalls

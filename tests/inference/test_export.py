@@ -59,6 +59,8 @@ def small_model(pipeline, multilabel=False):
     for spec in components(pipeline):
         if spec["name"] == "timm":
             spec.update(model="resnet18", pretrained=False, stage=1, size=spec["size"] and [64, 64])
+        elif spec["name"] == "vit":
+            spec.update(pretrained=False, layer=1)
         elif spec["name"] == "parallel":
             spec["model"] = None
     torch.manual_seed(0)

@@ -45,6 +45,18 @@ def test_ridge_gives_scikit_learns_scores():
     )
 
 
+def test_equalized_ridge_measures_from_the_centre_with_equal_lengths():
+    train, labels, test = problem(4)
+    ours = logits(
+        {"name": "ridge", "alpha": 0.5, "equalize": True}, train, np.eye(4, dtype=bool)[labels], test
+    )
+    scaler, ridge = reference(RidgeClassifier(6), train, labels)
+    lengths = np.linalg.norm(ridge.coef_, axis=1)
+    np.testing.assert_allclose(
+        ours, scaler.transform(test) @ ridge.coef_.T * lengths.mean() / lengths, atol=1e-3
+    )
+
+
 def test_the_svm_scores_each_class_by_its_worst_margin_in_scikit_learns():
     train, labels, test = problem(3)
     ours = logits({"name": "svm"}, train, np.eye(3, dtype=bool)[labels], test)

@@ -37,7 +37,7 @@ def librosa_power(wave, n_fft, hop, bands, htk):
 
 @pytest.mark.parametrize("scale", ["htk", "slaney"])
 def test_log_mel_agrees_with_librosa(wave, scale):
-    expected = librosa.power_to_db(librosa_power(wave, 1024, 256, 64, scale == "htk"))
+    expected = librosa.power_to_db(librosa_power(wave, 1024, 256, 64, scale == "htk"), ref=np.max)
     np.testing.assert_allclose(
         run(wave, "log_mel", n_fft=1024, hop=256, bands=64, scale=scale), expected, atol=0.01
     )
@@ -60,6 +60,14 @@ def test_mel_pcen_agrees_with_scipy_and_librosa(wave, gain, bias, power):
     np.testing.assert_allclose(
         run(wave, "mel_pcen", n_fft=1024, hop=128, bands=64, **settings), expected, atol=2e-3
     )
+
+
+def test_the_foreground_is_what_rises_above_each_bands_median(wave):
+    level = run(
+        wave[:50_000], "log_mel", hop=500
+    )  # An odd number of frames, so that the median is one of them.
+    expected = np.maximum(level - np.median(level, axis=1, keepdims=True), 0)
+    np.testing.assert_allclose(run(wave[:50_000], "log_mel", hop=500, foreground=True), expected, atol=1e-4)
 
 
 def test_mfccs_and_deltas_agree_with_librosa(wave):

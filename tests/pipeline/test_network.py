@@ -53,6 +53,13 @@ def test_trainable_parameters_with_resnet101_are_the_papers(recipe, millions, pr
         ["head.name=lstm", "head.attention=false"],
         ["head.name=attention", "encoder.trainable=last_block"],
         ["head.name=pool", "head.statistics=[mean,max,sd]", "encoder.model=efficientnet_b0"],
+        [
+            "frontend.name=log_mel",
+            "frontend.foreground=true",
+            "frontend.bands=28",
+            "encoder.name=vit",
+            "encoder.layer=1",
+        ],
         ["frontend.highpass_hz=200", "encoder.size=[64,64]"],
     ],
 )
@@ -156,6 +163,23 @@ def test_weights_that_cannot_be_fetched_name_the_ways_out(monkeypatch):
         InputError, match=r"encoder\.model: .*'resnet34'.*no route.*another model.*local file"
     ):
         build("crnn", "encoder.model=resnet34")
+
+
+def test_vit_computes_what_timm_does_on_a_full_window():
+    spec = {"name": "vit", "model": "vit_tiny_patch16_224", "pretrained": False, "layer": 2}
+    torch.manual_seed(0)
+    reference = timm.create_model(spec["model"], in_chans=1).eval()
+    torch.manual_seed(0)
+    encoder = registry.create("encoder", spec, replace(CONTEXT, width=224, steps=224)).eval()
+    image = torch.randn(1, 224, 224)
+    image = (image - image.mean()) / image.std(correction=0)
+    with torch.no_grad():
+        (maps,) = reference.forward_intermediates(
+            image.flip(1)[:, None], [1], norm=True, intermediates_only=True
+        )
+    np.testing.assert_allclose(encoder(*full(image))[0], maps.permute(0, 3, 2, 1).flatten(2), atol=1e-2)
+    with pytest.raises(InputError, match="multiple of 16 bands"):
+        registry.create("encoder", spec, replace(CONTEXT, width=100, steps=224))
 
 
 def test_a_transformer_is_not_taken_for_a_cnn():

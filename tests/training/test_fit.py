@@ -21,7 +21,9 @@ KINDS = {
     "augmented estimator": [AUGMENT],
     "augmented gradient": [*GRU, AUGMENT, "train.schedule=plateau", "train.loss.name=focal"],
     "parallel": [
-        "encoder={name: parallel, branches: {a: {encoder: identity, head: pool}, b: {encoder: identity, head: attention}}}",
+        "encoder={name: parallel, balance: true}",
+        "encoder.branches.plain={encoder: identity, head: pool}",
+        "encoder.branches.learnt={encoder: identity, head: attention}",
         "classifier.name=dense",
     ],
 }
@@ -119,7 +121,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_
     stopped = Fitting(experiment, tmp_path / "work")
     stopped.fit(np.arange(30))
     losses = stopped.curves["val_loss"]
-    assert len(losses) - 3 == np.argmin(losses) + 1 == stopped.choices.epochs
+    assert np.argmin(losses) + 1 == stopped.choices.epochs < len(losses) <= stopped.choices.epochs + 3
     experiment.recipe.train.epochs, experiment.recipe.train.patience = stopped.choices.epochs, None
     exact = Fitting(experiment, tmp_path / "work")
     exact.fit(np.arange(30))

@@ -8,19 +8,19 @@ from pydantic import Field
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from bioacoustic.errors import InputError, suggest
+from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
 from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
+from bioacoustic.pipeline.encoders.image import Levels, as_images
 from bioacoustic.pipeline.encoders.layer_list import describe, rebuild
-from bioacoustic.pipeline.padding import Padded, Streams, by_length, standardize_rows, zero_padding
+from bioacoustic.pipeline.encoders.zoo import check_source, create_network
+from bioacoustic.pipeline.padding import Padded, Streams, by_length, round_up, zero_padding
 from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_json
 from bioacoustic.validation import SettingError
 
 Side = Annotated[int, Field(ge=32, le=2048)]
 _LAYERS = "layers.json"
-FRAME_MULTIPLE = 16
-"""Short clips are padded to a multiple of this, so that clips of like length share one pass."""
 
 
 @register("timm")
@@ -30,6 +30,8 @@ class Timm(Encoder):
     `trainable` is the part that learns; all before it is frozen and cached. `weights` is a local file to use
     instead of downloading. `size` resizes each window to `[height, width]`. `steps_per_column` cuts each column
     of the feature map along frequency into that many steps. Pretrained batch norms keep their statistics.
+    `levels` are the feature values shown as black and white, such as `[-80, 0]` for `log_mel`; left empty, each
+    window is standardised, which suits any front end but hides how far a call stands above the noise.
     """
 
     takes = "spectrogram"
@@ -43,11 +45,13 @@ class Timm(Encoder):
         stage: Annotated[int, Field(ge=1, le=4)] = 3,
         trainable: Trainable = "none",
         bands: Annotated[int, Field(ge=1, le=256)] | None = 4,
+        levels: Levels | None = None,
         size: tuple[Side, Side] | None = None,
         steps_per_column: Annotated[int, Field(ge=1, le=16)] = 1,
     ) -> None:
         super().__init__(context)
         self.bands, self.size, self.steps_per_column = bands, size, steps_per_column
+        self.levels, self.frame_multiple = levels, 8 if stage <= 2 else 16
         self.pretrained = pretrained or weights is not None
         if context.saved and (context.saved / _LAYERS).is_file():
             self.fixed, self.tuned = _read_layers(context.saved / _LAYERS)
@@ -58,9 +62,7 @@ class Timm(Encoder):
 
     @classmethod
     def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
-        _check_name(arguments["model"])
-        if arguments["weights"] and not Path(arguments["weights"]).is_file():
-            raise SettingError("weights", f"there is no file {arguments['weights']}.")
+        check_source(arguments["model"], arguments["weights"])
 
     def train(self, mode: bool = True) -> "Timm":
         super().train(mode)
@@ -75,16 +77,14 @@ class Timm(Encoder):
         return sequence.transpose(1, 2), steps
 
     def frozen_part(self, batch: Padded) -> Streams:
-        images = Padded(standardize_rows(*batch, least_sd=1e-3)[:, None], batch.lengths)
+        images = as_images(batch, self.levels)
         if self.size:
             (images,) = by_length(
                 lambda image: [functional.interpolate(image, self.size, mode="bilinear", antialias=True)],
                 [images],
             )
         else:
-            lengths = (images.lengths + FRAME_MULTIPLE - 1) // FRAME_MULTIPLE * FRAME_MULTIPLE
-            extra = (FRAME_MULTIPLE - images.values.shape[-1] % FRAME_MULTIPLE) % FRAME_MULTIPLE
-            images = Padded(functional.pad(images.values, (0, extra)), lengths)
+            images = round_up(images, self.frame_multiple)
         return by_length(self.fixed, [images])
 
     def learning_part(self, streams: Streams) -> Padded:
@@ -120,37 +120,10 @@ def _read_layers(path: Path) -> tuple[fx.GraphModule, fx.GraphModule]:
     return fixed.requires_grad_(False), tuned
 
 
-def _check_name(model: str) -> None:
-    import timm
-
-    # A prefix such as `hf-hub:` would let a saved model reach the network.
-    if ":" in model or not timm.is_model(model):
-        hint = suggest(model, timm.list_models()).partition("Choices")[0]
-        raise SettingError("model", f"timm has no model '{model}'. {hint}timm.list_models() gives the names.")
-
-
 def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None) -> tuple[Any, str]:
     """The network as a graph that ends at `stage`, and the module that ends the stage before."""
-    import timm
-
-    _check_name(model)
-    source = (
-        {"pretrained_cfg_overlay": {"file": weights, "custom_load": False}} if pretrained and weights else {}
-    )
-    options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,), "in_chans": 1}
-    try:
-        network = timm.create_model(model, pretrained=pretrained, **options, **source)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
-        if not pretrained:
-            raise SettingError("model", f"'{model}' cannot be read at stage {stage} ({cause}).") from error
-        _create_trunk(model, stage, False, None)  # If it is the model and not its weights, this says so.
-        raise SettingError(
-            "weights" if weights else "model",
-            f"the weights of '{model}' could not be {f'read from {weights}' if weights else 'downloaded'} "
-            f"({cause}). Check the connection, choose another model (encoder.model=resnet18), or give a "
-            "local file (encoder.weights=model.safetensors).",
-        ) from error
+    options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,)}
+    network = create_network(model, pretrained, weights, **options)
     stages = network.feature_info.info
     strides = {info["reduction"] for info in stages}
     if len(strides) == 1 or getattr(network, "output_fmt", "NCHW") != "NCHW":

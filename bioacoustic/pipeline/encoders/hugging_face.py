@@ -10,9 +10,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from bioacoustic.errors import import_extra
+from bioacoustic.errors import first_line, import_extra
 from bioacoustic.pipeline.base import Context, Signal
-from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown, first_line
+from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
 from bioacoustic.storage import write_text
 from bioacoustic.validation import SettingError

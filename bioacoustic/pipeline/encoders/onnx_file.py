@@ -10,9 +10,9 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from bioacoustic.errors import import_extra, suggest
+from bioacoustic.errors import first_line, import_extra, suggest
 from bioacoustic.pipeline.base import Context, Signal
-from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown, first_line
+from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
 from bioacoustic.settings import MAX_SAMPLE_RATE
 from bioacoustic.storage import write_bytes

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -14,10 +14,13 @@ from torch import Tensor, nn
 from bioacoustic.pipeline.base import Batches, Context, Encoder, Signal
 from bioacoustic.pipeline.chain import Chain, probe_batch
 from bioacoustic.pipeline.padding import Padded, Streams, full
+from bioacoustic.pipeline.scaling import DAMPING, Scaler
 from bioacoustic.pipeline.specs import EncoderSpec, FrontendSpec, HeadSpec, check_fit
 from bioacoustic.registry import Spec, register
 from bioacoustic.settings import Section
 from bioacoustic.validation import SettingError
+
+SCALING_BATCHES = 64
 
 
 class Branch(Section):
@@ -32,6 +35,7 @@ class Parallel(Encoder):
 
     A branch has an `encoder` and a `head`, and, after the `waveform` front end, may have a `frontend` of its
     own. A branch set to null is left out. `model` replaces the model of every `timm` branch.
+    `balance` standardises each branch's embedding and gives all the same length, so that none drowns the others.
     """
 
     def __init__(
@@ -39,6 +43,7 @@ class Parallel(Encoder):
         context: Context,
         branches: Annotated[dict[str, Branch | None], Field(max_length=32)],
         model: str | None = None,
+        balance: bool = False,
     ) -> None:
         super().__init__(context)
         self.branches = nn.ModuleList()
@@ -49,7 +54,10 @@ class Parallel(Encoder):
                 self.branches.append(Chain(specs, replace(context, saved=saved)))
             except SettingError as error:
                 raise error.within("branches", name) from None
-        self.ends = list(accumulate(len(chain.frozen(probe_batch(context))) for chain in self.chains))
+        probes = [chain.frozen(probe_batch(context)) for chain in self.chains]
+        self.ends = list(accumulate(map(len, probes)))
+        embeddings = self._embeddings([stream for streams in probes for stream in streams]) if balance else []
+        self.scalers = nn.ModuleList(Scaler(embedding.shape[1]) for embedding in embeddings)
 
     @classmethod
     def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
@@ -68,7 +76,7 @@ class Parallel(Encoder):
 
     @property
     def adapts(self) -> bool:
-        return any(part.adapts for chain in self.chains for part in chain.parts)
+        return bool(self.scalers) or any(part.adapts for chain in self.chains for part in chain.parts)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         joined, steps = self.learning_part(self.frozen_part(Padded(features, lengths)))
@@ -78,8 +86,17 @@ class Parallel(Encoder):
         return [stream for chain in self.chains for stream in chain.frozen(batch)]
 
     def learning_part(self, streams: Streams) -> Padded:
+        embeddings = self._embeddings(streams)
+        if self.scalers:
+            # A length that leaves the average feature with unit variance.
+            length = (sum(embedding.shape[1] for embedding in embeddings) / len(embeddings)) ** 0.5
+            scaled = [scaler(embedding) for scaler, embedding in zip(self.scalers, embeddings, strict=True)]
+            embeddings = [length * nn.functional.normalize(embedding) for embedding in scaled]
+        return full(torch.cat(embeddings, dim=1)[..., None])
+
+    def _embeddings(self, streams: Streams) -> list[Tensor]:
         outputs = [chain.learned(self._share(place, streams))[0] for place, chain in enumerate(self.chains)]
-        return full(torch.cat([output.values for output in outputs], dim=1))
+        return [output.values[..., 0] for output in outputs]
 
     def adapt(self, batches: Batches) -> None:
         def shares(place: int) -> Iterator[Streams]:
@@ -87,6 +104,11 @@ class Parallel(Encoder):
 
         for place, chain in enumerate(self.chains):
             chain.adapt(partial(shares, place))
+        if self.scalers:
+            with torch.no_grad():
+                sampled = [self._embeddings(streams) for streams in islice(batches(), SCALING_BATCHES)]
+            for scaler, embeddings in zip(self.scalers, zip(*sampled, strict=True), strict=True):
+                cast(Scaler, scaler).fit(torch.cat(embeddings), DAMPING)
 
     def _share(self, place: int, streams: Streams) -> Streams:
         return streams[self.ends[place - 1] if place else 0 : self.ends[place]]

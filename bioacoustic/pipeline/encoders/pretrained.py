@@ -91,10 +91,5 @@ class Resampler(nn.Module):
         return phases.transpose(1, 2).flatten(1).narrow(1, 0, self.length(waves.shape[1]))
 
 
-def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote."""
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
-
-
 def _ceiling(total: int, part: int) -> int:
     return (total + part - 1) // part

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from bioacoustic.pipeline.base import Context, Frontend
 from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, Scale, decibels
+from bioacoustic.pipeline.padding import mask_like
 from bioacoustic.registry import register
 
 FilterOrder = Annotated[int, Field(ge=1, le=16)]
@@ -17,10 +18,11 @@ _SMOOTHING_BLOCK = 256
 
 @register("log_mel")
 class LogMel(Frontend):
-    """A mel spectrogram in decibels.
+    """A mel spectrogram in decibels, with the window's peak at 0.
 
     `hop` and `n_fft` are in samples; left empty, they give 256 frames a window at any sample rate.
-    `scale` spaces the bands, and `range_db` is the depth kept below the window's peak.
+    `scale` spaces the bands, and `range_db` is the depth kept below the peak.
+    `foreground` keeps only what rises above each band's median, which removes the recorder's steady noise.
     """
 
     def __init__(
@@ -33,15 +35,24 @@ class LogMel(Frontend):
         highpass_hz: PositiveFloat | None = None,
         highpass_order: FilterOrder = 4,
         range_db: PositiveFloat = 80.0,
+        foreground: bool = False,
     ) -> None:
         super().__init__(context)
         self.condition = Conditioner(context, highpass_hz, highpass_order)
         self.power = BandPower(context, bands, n_fft, hop, scale)
-        self.range_db = range_db
+        self.range_db, self.foreground = range_db, foreground
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         power, frames = self.power(self.condition(waves, lengths), lengths)
-        return decibels(power, self.range_db), frames
+        level = decibels(power, self.range_db)
+        if self.foreground:
+            return (level - _median(level, frames)).relu(), frames
+        return level - level.amax((1, 2), keepdim=True), frames
+
+
+def _median(level: Tensor, frames: Tensor) -> Tensor:
+    ordered = torch.where(mask_like(level, frames), level, torch.inf).sort().values
+    return ordered.gather(2, ((frames - 1) // 2)[:, None, None].expand(-1, level.shape[1], 1))
 
 
 @register("mel_pcen")

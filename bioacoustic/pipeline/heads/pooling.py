@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bioacoustic.pipeline.base import Batches, Context, Head
 from bioacoustic.pipeline.padding import time_mask
-from bioacoustic.pipeline.scaling import Scaler, sample_steps
+from bioacoustic.pipeline.scaling import DAMPING, Scaler, sample_steps
 from bioacoustic.registry import register
 from bioacoustic.settings import Units
 
@@ -60,7 +60,7 @@ class Attention(Head):
         self.energy = nn.Sequential(nn.Linear(context.width, units), nn.Tanh(), nn.Linear(units, heads))
 
     def adapt(self, batches: Batches) -> None:
-        self.scaler.fit(sample_steps(batches))
+        self.scaler.fit(sample_steps(batches), DAMPING)
 
     def forward(self, sequence: Tensor, lengths: Tensor) -> Tensor:
         sequence = self.scaler(sequence)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from bioacoustic.pipeline.base import Batches, Context, Head
 from bioacoustic.pipeline.heads.pooling import attend, summarise
-from bioacoustic.pipeline.scaling import Scaler, sample_steps
+from bioacoustic.pipeline.scaling import DAMPING, Scaler, sample_steps
 from bioacoustic.registry import register
 from bioacoustic.settings import Dropout, Units
 
@@ -38,7 +38,7 @@ class Recurrent(Head):
         self.energy = nn.Linear(units * len(self.directions), 1) if attention else None
 
     def adapt(self, batches: Batches) -> None:
-        self.scaler.fit(sample_steps(batches))
+        self.scaler.fit(sample_steps(batches), DAMPING)
 
     def forward(self, sequence: Tensor, lengths: Tensor) -> Tensor:
         sequence = self.scaler(sequence)

@@ -1,0 +1,111 @@
+"""What the benchmarks share: their inputs, and measuring a process. Needs Linux or macOS."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import soundfile
+
+HERE = Path(__file__).resolve().parent
+RATE = 44_100
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    gigabytes: float
+    """Peak resident memory."""
+    printed: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    work: Path
+    peers: Path
+
+    @property
+    def species(self) -> Path:
+        return self.data / "watkins" / "species.csv"
+
+    def measure(self, *command: object, cold: bool = False) -> Timing:
+        cache = self.fresh("cold-cache") if cold else self.work / "cache"
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                list(map(str, command)),
+                env=os.environ | {"BIOACOUSTIC_CACHE": str(cache)},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+            output.seek(0)
+            lines = output.read().splitlines()
+        if status:
+            sys.exit("\n".join([f"Failed: {process.args}", *lines[-20:]]))
+        printed = next((json.loads(line) for line in reversed(lines) if line.startswith('{"')), {})
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Timing(printed.get("seconds", seconds), peak / 1e9, printed)
+
+    def cli(self, *arguments: object, cold: bool = False) -> Timing:
+        return self.measure(sys.executable, "-m", "bioacoustic", *arguments, cold=cold)
+
+    def ours(self, *arguments: object) -> Timing:
+        return self.measure(sys.executable, HERE / "our_jobs.py", *arguments)
+
+    def peer(self, *arguments: object) -> Timing:
+        python = self.peers / "bin" / "python"
+        if not (self.peers / "installed").exists():
+            subprocess.run([sys.executable, "-m", "venv", self.peers], check=True)
+            subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
+            (self.peers / "installed").touch()
+        return self.measure(python, HERE / "peer_jobs.py", *arguments)
+
+    def fresh(self, name: str) -> Path:
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        return self.work / name
+
+    def model(self, recipe: str | Path) -> Path:
+        """A model of the Watkins species. Later benchmarks reuse it."""
+        folder = self.work / "models" / Path(recipe).stem
+        if not (folder / "metrics.json").exists():
+            self.cli("fit", recipe, f"data.path={self.species}", "split.test=[0]", "--out", folder)
+        return folder
+
+    def recording(self, minutes: int, suffix: str = "wav", rate: int = RATE) -> Path:
+        """The Watkins clips end to end, over and over."""
+        path = self.work / f"{minutes}-minutes-{rate}.{suffix}"
+        if not path.exists():
+            files = np.random.default_rng(0).permutation(pd.read_csv(self.species)["file"])
+            left = minutes * 60 * rate
+            with soundfile.SoundFile(draft := path.with_stem("draft"), "w", rate, 1) as recording:
+                while left:
+                    samples = soundfile.read(self.species.parent / files[0], left, dtype="float32")[0]
+                    recording.write(samples)
+                    left, files = left - len(samples), np.roll(files, -1)
+            draft.rename(path)
+        return path
+
+    def tiny_clips(self, count: int) -> Path:
+        """A folder per class of distinct synthetic clips, a quarter of a second at 16 kHz."""
+        folder = self.work / f"{count}-clips"
+        if not folder.exists():
+            draft, random, times = self.fresh("draft"), np.random.default_rng(0), np.arange(4000) / 16_000
+            for number in range(count):
+                (place := draft / f"class-{number % 10}").mkdir(parents=True, exist_ok=True)
+                tone = np.sin(2 * np.pi * random.normal(500 + 600 * (number % 10), 200) * times)
+                soundfile.write(
+                    place / f"{number}.wav", 0.05 * tone + random.normal(0, 0.1, len(times)), 16_000
+                )
+            draft.rename(folder)
+        return folder

@@ -1,0 +1,56 @@
+"""Our side of the comparisons that time a part of a process. Each job prints one JSON line."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+
+from bioacoustic import Context, load_recipe, registry
+from bioacoustic.pipeline.network import CPU_BATCH
+from bioacoustic.pipeline.padding import full
+
+
+def pcen(recording: str, seconds: str) -> dict[str, Any]:
+    samples, rate = soundfile.read(recording, int(seconds) * 44_100, dtype="float32")
+    spec = {"name": "mel_pcen", "highpass_hz": 1000, "n_fft": 1024, "hop": 441}
+    frontend = registry.create("frontend", spec, Context(rate, 3 * rate, 0, rate / 2, classes=2))
+    batches = torch.from_numpy(samples).view(-1, 3 * rate).split(CPU_BATCH)
+    frontend.step(full(batches[0]))
+    started = time.perf_counter()
+    for batch in batches:
+        frontend.step(full(batch))
+    return {"seconds": time.perf_counter() - started}
+
+
+def train(table: str, steps: str) -> dict[str, Any]:
+    """The seconds that `steps` batches of 32 clips take, from one epoch that trains a whole ResNet-18."""
+    from bioacoustic.training.experiment import Experiment
+    from bioacoustic.training.gradient import train_by_gradient
+
+    overrides = {
+        "data.path": table,
+        "encoder.trainable": "all",
+        "classifier.name": "dense",
+        "train.cache": False,
+    }
+    experiment = Experiment.prepare(load_recipe(Path(__file__).with_name("resnet18.yaml"), overrides))
+    rows = experiment.folds.train("0")
+    # The peer takes one window from each clip, so only clips of one window are used.
+    rows = np.random.default_rng(0).permutation(rows[experiment.features.counts[rows] == 1])[
+        : 32 * int(steps)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        train_by_gradient(experiment.blank, experiment, rows[:32], rows[:0], 1, Path(folder) / "warm-up")
+        started = time.perf_counter()
+        train_by_gradient(experiment.blank, experiment, rows, rows[:0], 1, Path(folder) / "timed")
+    return {"seconds": (time.perf_counter() - started) * 32 * int(steps) / len(rows)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

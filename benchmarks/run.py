@@ -1,0 +1,137 @@
+"""Time bioacoustic beside its peers, in turn, on the same audio and cores. Run nothing else meanwhile.
+
+python benchmarks/run.py             every comparison
+python benchmarks/run.py everyday    or just the rows named; `everyday` and `scale` have no peer
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import HERE, Bench, Timing
+
+Row = tuple[str, Timing, Timing | None]
+
+MINUTES = 120
+TRAINING_STEPS = 12
+PEER_STEPS_A_FOLD = 300
+
+
+def _accuracy(run: Path) -> str:
+    return f"{json.loads((run / 'metrics.json').read_bytes())['accuracy']:.1%}"
+
+
+def detect_fast(bench: Bench) -> Iterator[Row]:
+    recording = bench.recording(MINUTES)
+    ours = bench.cli("detect", bench.model("fast"), recording, "--out", bench.fresh("out"))
+    yield f"detect with fast, {MINUTES} min; BirdNET", ours, bench.peer("birdnet_detect", recording)
+
+
+def detect_resnet(bench: Bench) -> Iterator[Row]:
+    recording = bench.recording(MINUTES)
+    ours = bench.cli("detect", bench.model(HERE / "resnet18.yaml"), recording, "--out", bench.fresh("out"))
+    peer = bench.peer("opensoundscape_detect", recording)
+    yield f"detect with ResNet-18, {MINUTES} min; OpenSoundscape", ours, peer
+
+
+def pcen(bench: Bench) -> Iterator[Row]:
+    job = bench.recording(MINUTES), 1800
+    yield (
+        "high-pass, mel, PCEN, 30 min; scipy + librosa",
+        bench.ours("pcen", *job),
+        bench.peer("librosa_pcen", *job),
+    )
+
+
+def fit_fast(bench: Bench) -> Iterator[Row]:
+    run = bench.fresh("run")
+    ours = bench.cli("fit", "fast", f"data.path={bench.species}", "--out", run, cold=True)
+    yield (
+        f"fit fast, cold ({_accuracy(run)}); BirdNET's embedding alone",
+        ours,
+        bench.peer("birdnet_embed", bench.species),
+    )
+
+
+def cache(bench: Bench) -> Iterator[Row]:
+    fit = "fit", "crnn", f"data.path={bench.species}", "train.final_model=false"
+    ours = bench.cli(*fit, "--out", bench.fresh("run"), cold=True)
+    one = bench.cli(*fit, "train.cache=false", "split.test=[0]", "--out", bench.fresh("run"))
+    yield "fit crnn, five folds, cold; cache off, 5 × one fold", ours, Timing(5 * one.seconds, one.gigabytes)
+
+
+def train(bench: Bench) -> Iterator[Row]:
+    job = bench.species, TRAINING_STEPS
+    peer = bench.peer("opensoundscape_train", *job)
+    yield (
+        f"fine-tune ResNet-18, {TRAINING_STEPS} steps of 32; OpenSoundscape",
+        bench.ours("train", *job),
+        peer,
+    )
+    run = bench.fresh("run")
+    ours = bench.cli("fit", "fast", f"data.path={bench.species}", "--out", run, cold=True)
+    yield (
+        f"one fold: a fifth of fit fast ({_accuracy(run)}); {PEER_STEPS_A_FOLD} steps at OpenSoundscape's rate",
+        Timing(ours.seconds / 5, ours.gigabytes),
+        Timing(peer.seconds * PEER_STEPS_A_FOLD / TRAINING_STEPS, peer.gigabytes),
+    )
+
+
+def everyday(bench: Bench) -> Iterator[Row]:
+    model, audio, out = bench.model("fast"), bench.species.parent / "audio", bench.work / "out.csv"
+    yield "--help", bench.cli("--help"), None
+    yield "predict, one clip", bench.cli("predict", model, min(audio.rglob("*.flac"))), None
+    yield (
+        "predict, 10,000 tiny files",
+        bench.cli("predict", model, bench.tiny_clips(10_000), "--out", out),
+        None,
+    )
+    yield "embed, Watkins", bench.cli("embed", model, audio, "--out", out.with_suffix(".npz")), None
+    yield "audit, Watkins, cold", bench.cli("audit", audio, cold=True), None
+    for suffix, rate in [("wav", 44_100), ("flac", 44_100), ("mp3", 44_100), ("wav", 500_000)]:
+        timing = bench.cli("detect", model, bench.recording(10, suffix, rate), "--out", bench.fresh("out"))
+        yield f"detect with fast, 10 min, {rate:,} Hz {suffix}", timing, None
+    yield "fit crnn, the demo, cold", bench.cli("fit", "crnn", "--out", bench.fresh("run"), cold=True), None
+    for recipe in ("mfcc_svm", "mfcc_knn"):
+        timing = bench.cli(
+            "fit", recipe, f"data.path={bench.species}", "--out", bench.fresh("run"), cold=True
+        )
+        yield f"fit {recipe}, cold", timing, None
+
+
+def scale(bench: Bench) -> Iterator[Row]:
+    for count in (10_000, 100_000):
+        timing = bench.cli(
+            "fit", "fast", f"data.path={bench.tiny_clips(count)}", "--out", bench.fresh("run"), cold=True
+        )
+        yield f"fit fast, {count:,} tiny clips, cold", timing, None
+
+
+COMPARISONS = [detect_fast, detect_resnet, pcen, fit_fast, cache, train]
+
+
+def main() -> None:
+    rows = {row.__name__: row for row in [*COMPARISONS, everyday, scale]}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
+    parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
+    parser.add_argument("--work", type=Path, default=HERE / "work", help="for inputs and models, about 2 GB")
+    parser.add_argument("--peers", type=Path, default=HERE / "work" / "peers", help="the peers' environment")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(rows):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    bench = Bench(options.data.resolve(), options.work.resolve(), options.peers.resolve())
+    bench.work.mkdir(parents=True, exist_ok=True)
+    print("| Work; peer | Ours | Peer | Ratio |\n|---|---|---|---|")
+    for benchmark in [rows[name] for name in options.rows] or COMPARISONS:
+        for work, ours, peer in benchmark(bench):
+            cells = [
+                f"{side.seconds:.3g} s, {side.gigabytes:.2f} GB" if side else "" for side in (ours, peer)
+            ]
+            ratio = f"{peer.seconds / ours.seconds:.1f}×" if peer else ""
+            print(f"| {work} | {' | '.join(cells)} | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

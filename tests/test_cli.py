@@ -1,0 +1,65 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+
+import bioacoustic
+from bioacoustic import cli
+
+
+def run(*arguments, **environment):
+    command = [sys.executable, "-m", "bioacoustic", *arguments]
+    return subprocess.run(command, capture_output=True, env=os.environ | environment, check=False)
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+def test_every_command_is_a_public_function(name):
+    assert getattr(bioacoustic, name).__name__ == name
+
+
+def test_every_public_name_exists():
+    assert [getattr(bioacoustic, name).__name__ for name in bioacoustic.__all__] == bioacoustic.__all__
+
+
+def test_help_imports_nothing_heavy():
+    imported = run("--help", PYTHONPROFILEIMPORTTIME="1").stderr.decode().split()
+    assert "typer" in imported
+    assert not {"torch", "numpy", "pandas", "pydantic"} & set(imported)
+
+
+def test_refused_input_is_one_message_and_status_2():
+    result = run("audit", "no-such-table.csv")
+    assert result.returncode == 2
+    assert result.stderr.decode().count("\n") == 1
+    assert b"no-such-table.csv" in result.stderr
+
+
+def test_a_fit_prints_only_its_own_words_and_predict_lists_bad_files_in_any_locale(
+    small_recipe, tones, tmp_path
+):
+    audio = shutil.copytree(tones, tmp_path / "audio")
+    (audio / "low").rename(audio / "grave é")
+    legacy = {"PYTHONIOENCODING": "ascii"}
+    fitted = run(
+        "fit",
+        small_recipe,
+        f"data.path={audio}",
+        "classifier.name=dense",
+        "--out",
+        tmp_path / "run",
+        **legacy,
+    )
+    assert fitted.returncode == 0
+    assert [line.split()[0] for line in fitted.stderr.decode().splitlines()] == ["30", "8,000", "Writing"]
+    assert all(
+        name in fitted.stdout for name in (b"balanced accuracy", b"precision", b"recall", b"F1", b"3 folds")
+    )
+
+    (audio / "broken.wav").write_bytes(b"RIFF")
+    predicted = run("predict", tmp_path / "run", audio, "--out", tmp_path / "scores.csv", **legacy)
+    assert predicted.returncode == 1
+    assert b"broken.wav" in predicted.stderr
+    assert (tmp_path / "scores.csv").read_text("utf-8").count(",grave é,") >= 9
