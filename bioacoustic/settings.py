@@ -76,6 +76,8 @@ class SplitSettings(Section):
     """The share of the training folds set aside for early stopping and calibration."""
     set_aside: Fraction | None = None
     """A share of the data that the run never sees. `sweep --holdout` sets it, and scores the winner there."""
+    inner_folds: Annotated[int, Field(ge=2, le=100)] = 3
+    """When nothing is trained by gradient, the folds within the training folds that choose and calibrate."""
     seed: NonNegativeInt = 0
     """Seeds the folds alone, so that runs with different `seed`s can be compared."""
 

@@ -1,12 +1,15 @@
-# A frozen ResNet, pooling and a linear classifier: the quickest way to a good model.
+# A frozen MobileNet, pooling and a linear classifier: the quickest way to a good model.
 frontend:
   name: log_mel
 encoder:
   name: timm
-  model: resnet18
-  stage: 2
+  model: mobilenetv3_large_100
+  stage: 3
+  bands: 8
 head:
   name: pool
 classifier:
   name: ridge
-  alpha: [0.1, 0.5]
+  alpha: [1, 0.1]
+train:
+  balance: groups

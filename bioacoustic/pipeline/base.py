@@ -31,6 +31,8 @@ class Context:
     """The bands or features that come in."""
     steps: int = 0
     """The frames or steps that come in for a full window."""
+    levels: tuple[float, float] | None = None
+    """The incoming values that a picture would show as black and white, if the front end has fixed ones."""
     after_learning: bool = False
     """Whether an earlier component is trained by gradient."""
     saved: Path | None = None
@@ -96,6 +98,7 @@ class Frontend(Component):
 
     slot = "frontend"
     gives: ClassVar[Signal] = "spectrogram"
+    levels: tuple[float, float] | None = None
 
     def step(self, batch: Padded) -> Padded:
         # Inside a `parallel` encoder the waves arrive as one band.

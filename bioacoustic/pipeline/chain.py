@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from bioacoustic import registry
-from bioacoustic.pipeline.base import Batches, Component, Context
+from bioacoustic.pipeline.base import Batches, Component, Context, Frontend
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.registry import Spec
 from bioacoustic.validation import SettingError
@@ -41,6 +41,8 @@ class Chain(nn.Module):
             self.add_module(slot, component)
             with torch.no_grad():
                 probe = component.step(probe)
+            if isinstance(component, Frontend):
+                context = replace(context, levels=component.levels)
         # Fixed now: a fitted component must stay out of the cache, whatever it says of itself later.
         self.cut = next((place for place, part in enumerate(self.parts) if part.learns), len(self.parts))
 

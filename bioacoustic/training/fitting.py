@@ -23,7 +23,6 @@ from bioacoustic.training.calibration import calibrate
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.thresholds import DEFAULT_THRESHOLD, choose_thresholds
 
-INNER_FOLDS = 3
 BATCH_WINDOWS = 64
 BACKGROUND_PER_CALL = 4
 LEAST_BACKGROUND = 400
@@ -81,7 +80,7 @@ class Fitting:
         if self.network.has_gradients:
             splits = [validation_split(targets, units, folds.validation_share, seed)]
         else:
-            splits = inner_folds(targets, units, INNER_FOLDS, seed)
+            splits = inner_folds(targets, units, self.recipe.split.inner_folds, seed)
         return [(rows[train], rows[held]) for train, held in splits if len(self._counted(rows[held]))]
 
     def _counted(self, rows: np.ndarray) -> np.ndarray:
@@ -168,7 +167,8 @@ class Fitting:
         classes, multilabel = len(self.clips.classes), self.clips.multilabel
         held = np.concatenate([np.zeros(0, int), *(held for _, held in splits)])
         targets, weights = self.clips.targets[held], self.clips.weights[held]
-        trials = []
+        _, units = np.unique(self.experiment.folds.units[held], return_inverse=True)
+        trials, errors = [], []
         for setting in getattr(self.network.parts[-1], "candidates", [{}]):
             parts = [np.zeros((0, classes), np.float32)]
             for train, validation in splits:
@@ -178,9 +178,9 @@ class Fitting:
             logits = np.concatenate(parts)
             sharpness, offset = calibrate(logits, targets, weights, multilabel)
             scores = self.network.probabilities(torch.from_numpy(logits * sharpness + offset)).numpy()
-            brier = weights @ np.square(scores - targets).sum(axis=1)
-            trials.append((brier, setting, sharpness, offset, scores))
-        _, setting, sharpness, offset, scores = min(trials, key=lambda trial: trial[0])
+            errors.append(np.bincount(units, weights * np.square(scores - targets).sum(axis=1)))
+            trials.append((setting, sharpness, offset, scores))
+        setting, sharpness, offset, scores = trials[first_good_enough(np.array(errors))]
         thresholds = np.full(classes, DEFAULT_THRESHOLD)
         if multilabel and len(held):
             thresholds = choose_thresholds(self.clips, held, scores, self.recipe.data)
@@ -205,6 +205,15 @@ class Fitting:
         if not logits.isfinite().all():
             raise InputError("The fitted model gives NaN or infinite scores. Lower train.learning_rate.")
         return self.network.pool(logits, self.features.counts[rows].tolist()).numpy()
+
+
+def first_good_enough(errors: np.ndarray) -> int:
+    """The first row of `[settings, units]` within a standard error of the best: a search follows no luck."""
+    behind = errors - errors[errors.sum(axis=1).argmin()]
+    spread = (
+        np.square(behind - behind.sum(axis=1, keepdims=True) / max(errors.shape[1], 1)).sum(axis=1) ** 0.5
+    )
+    return int(np.argmax(behind.sum(axis=1) <= spread))
 
 
 def _batches(items: np.ndarray) -> list[np.ndarray]:

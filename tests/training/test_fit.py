@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score
 
 from bioacoustic import InputError, fit, load_model, load_recipe, predict
 from bioacoustic.training.experiment import Experiment
-from bioacoustic.training.fitting import Fitting
+from bioacoustic.training.fitting import Fitting, first_good_enough
 
 GRU = ["head.name=gru", "head.units=16", "head.attention=true", "classifier.name=dense"]
 AUGMENT = "augment=[{name: background}, {name: mixup, share: 0.2}, {name: shift}]"
@@ -112,6 +112,12 @@ def test_the_same_seed_gives_the_same_result_and_another_does_not(small_recipe, 
 def test_a_search_picks_the_setting_that_works(small_recipe, tmp_path, no_report):
     run = fit(small_recipe, ["classifier.name=knn", "classifier.k=[100,3]"], tmp_path)
     assert list(run.metrics["chosen"].values()) == [{"k": 3}] * 3
+
+
+def test_a_later_setting_wins_only_by_more_than_luck():
+    first = np.array([3.0, 1, 4, 1, 5, 9])
+    assert first_good_enough(np.array([first, first + np.array([-2, 2, -2, 2, -1, 0])])) == 0
+    assert first_good_enough(np.array([first, first - 0.1])) == 1
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_path):

@@ -11,7 +11,7 @@ from torch.nn import functional
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
 from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
-from bioacoustic.pipeline.encoders.image import Levels, as_images
+from bioacoustic.pipeline.encoders.image import as_images
 from bioacoustic.pipeline.encoders.layer_list import describe, rebuild
 from bioacoustic.pipeline.encoders.zoo import check_source, create_network
 from bioacoustic.pipeline.padding import Padded, Streams, by_length, round_up, zero_padding
@@ -30,8 +30,8 @@ class Timm(Encoder):
     `trainable` is the part that learns; all before it is frozen and cached. `weights` is a local file to use
     instead of downloading. `size` resizes each window to `[height, width]`. `steps_per_column` cuts each column
     of the feature map along frequency into that many steps. Pretrained batch norms keep their statistics.
-    `levels` are the feature values shown as black and white, such as `[-80, 0]` for `log_mel`; left empty, each
-    window is standardised, which suits any front end but hides how far a call stands above the noise.
+    Decibels are shown on a fixed grey scale, which keeps how far a call stands above the noise. Other features,
+    or any with `standardize`, are stretched to the same contrast in every window.
     """
 
     takes = "spectrogram"
@@ -45,13 +45,14 @@ class Timm(Encoder):
         stage: Annotated[int, Field(ge=1, le=4)] = 3,
         trainable: Trainable = "none",
         bands: Annotated[int, Field(ge=1, le=256)] | None = 4,
-        levels: Levels | None = None,
+        standardize: bool = False,
         size: tuple[Side, Side] | None = None,
         steps_per_column: Annotated[int, Field(ge=1, le=16)] = 1,
     ) -> None:
         super().__init__(context)
         self.bands, self.size, self.steps_per_column = bands, size, steps_per_column
-        self.levels, self.frame_multiple = levels, 8 if stage <= 2 else 16
+        self.levels = None if standardize else context.levels
+        self.frame_multiple = 8 if stage <= 2 else 16
         self.pretrained = pretrained or weights is not None
         if context.saved and (context.saved / _LAYERS).is_file():
             self.fixed, self.tuned = _read_layers(context.saved / _LAYERS)

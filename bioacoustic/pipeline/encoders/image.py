@@ -1,19 +1,7 @@
 """Features as the grey image that a vision network expects."""
 
-from typing import Annotated
-
-from pydantic import AfterValidator
-
 from bioacoustic.pipeline.padding import Padded, standardize_rows, zero_padding
 
-
-def _rising(levels: tuple[float, float]) -> tuple[float, float]:
-    if levels[0] >= levels[1]:
-        raise ValueError("should be [black, white], the lower first")
-    return levels
-
-
-Levels = Annotated[tuple[float, float], AfterValidator(_rising)]
 _WHITE = 2.0
 """Where white lies in the standardised photographs that the networks were trained on."""
 

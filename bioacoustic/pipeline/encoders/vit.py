@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bioacoustic.pipeline.base import Context, Encoder, Signal
-from bioacoustic.pipeline.encoders.image import Levels, as_images
+from bioacoustic.pipeline.encoders.image import as_images
 from bioacoustic.pipeline.encoders.zoo import check_source, create_network
 from bioacoustic.pipeline.padding import Padded, by_length, round_up
 from bioacoustic.registry import register
@@ -21,7 +21,7 @@ MAX_PATCHES = 4096
 class Vit(Encoder):
     """A frozen vision transformer from timm, read after `layer`. Each column of patches is a step.
 
-    The front end's bands must be a multiple of the patch size, which is 14 for DINOv2. `weights` and `levels`
+    The front end's bands must be a multiple of the patch size, which is 14 for DINOv2. `weights` and `standardize`
     are as for `timm`.
     """
 
@@ -36,10 +36,10 @@ class Vit(Encoder):
         pretrained: bool = True,
         weights: str | None = None,
         layer: Annotated[int, Field(ge=1, le=64)] = 6,
-        levels: Levels | None = None,
+        standardize: bool = False,
     ) -> None:
         super().__init__(context)
-        self.levels = levels
+        self.levels = None if standardize else context.levels
         network = create_network(model, (pretrained or bool(weights)) and not context.saved, weights)
         plain = type(network).__name__ == "VisionTransformer" and network.num_prefix_tokens == 1
         if not plain or network.no_embed_class or layer > len(network.blocks):

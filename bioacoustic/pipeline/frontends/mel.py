@@ -41,6 +41,7 @@ class LogMel(Frontend):
         self.condition = Conditioner(context, highpass_hz, highpass_order)
         self.power = BandPower(context, bands, n_fft, hop, scale)
         self.range_db, self.foreground = range_db, foreground
+        self.levels = (-20.0, 20.0) if foreground else (-range_db, 0.0)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         power, frames = self.power(self.condition(waves, lengths), lengths)

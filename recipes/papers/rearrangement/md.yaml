@@ -16,8 +16,10 @@ classifier:
   hidden: [128]
   dropout: 0.2
 train:
-  epochs: 60
+  epochs: 40
   patience: 10
-  learning_rate: 0.003
+  batch_size: 64
+  learning_rate: 0.01
+  loss: {name: cross_entropy, smoothing: 0.1}
   schedule: plateau
   balance: none
