@@ -13,7 +13,6 @@ encoder:
   name: timm
   model: resnet18
   stage: 2
-  standardize: true
   size: [64, 32]  # A window holds about one call, so a small image is enough, and quick.
 head:
   name: pool
