@@ -1,5 +1,6 @@
 """Reading YAML and KEY=VALUE settings as plain data, within limits."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from bioacoustic.validation import SettingError, validate
 
 MAX_VALUES = 10_000
 MAX_NESTING = 16
+# Text copied from a web page has no-break spaces, which YAML takes for letters.
+_FALSE_SPACE = re.compile(r"^ *[\t\xa0]\s*[^\s#]|^[ -]*\w+:\xa0")
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """`KEY=VALUE` strings, or dotted keys with their values."""
@@ -28,6 +31,11 @@ TEXT_KEYS = {
 
 
 def parse_yaml(text: str, source: object) -> Any:
+    for number, content in enumerate(text.splitlines(), start=1):
+        if _FALSE_SPACE.match(content):
+            raise InputError(
+                f"{source}, line {number}: YAML needs plain spaces, not tabs or no-break spaces."
+            )
     try:
         _refuse_oversized(text, source)
         return OmegaConf.to_container(OmegaConf.create(text), resolve=False)

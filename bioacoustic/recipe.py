@@ -78,8 +78,8 @@ def shipped_recipes() -> dict[str, Path]:
 
 def find_recipe(recipe: str | Path, beside: Path = Path()) -> Path:
     """A file, or else the shipped recipe of that name. A nested one may go by its last part."""
-    if (beside / recipe).is_file():
-        return beside / recipe
+    if (file := beside / Path(recipe).expanduser()).is_file():
+        return file
     shipped = shipped_recipes()
     names = {path.stem: path for path in shipped.values()} | shipped
     if str(recipe) not in names:
@@ -96,13 +96,16 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> dict[str, Any]
     tree = parse_yaml(read_text(path), path)
     if not isinstance(tree, dict):
         raise InputError(f"{path}: a recipe is made of sections, such as `frontend:`, not a list.")
+    if not tree:
+        raise InputError(f"{path} is empty. `bioacoustic recipes crnn` copies out a recipe to start from.")
     tree = {section: value for section, value in tree.items() if value is not None}
     for slot in PIPELINE:
         if isinstance(tree.get(slot), str):
             tree[slot] = {"name": tree[slot]}
     for key in ("path", "audio"):
-        if isinstance(tree.get("data"), dict) and isinstance(tree["data"].get(key), str):
-            tree["data"][key] = str(path.parent / Path(tree["data"][key]).expanduser())
+        if isinstance(tree.get("data"), dict) and isinstance(tree["data"].get(key), str | int):
+            # YAML reads a folder named 2021 as a number.
+            tree["data"][key] = str(path.parent / Path(str(tree["data"][key])).expanduser())
     if "extends" not in tree:
         return tree
     try:
@@ -177,7 +180,7 @@ def recipes(name: str | None = None, out: str | Path | None = None) -> RecipeLis
     if name is None:
         return RecipeList({name: _description(path) for name, path in shipped_recipes().items()})
     source = find_recipe(name, beside=SHIPPED)
-    target = Path(out or source.name)
+    target = Path(out or source.name).expanduser()
     if target.is_dir():
         target /= source.name
     if target.exists():

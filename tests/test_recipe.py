@@ -113,8 +113,10 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n
         ("- a\n- b", "not a list"),
         ("seed: 1\nseed: 2", "line 2"),
         ("head:\n\tname: gru", "line 2"),
+        ("head:\n  name:\xa0gru", "line 2.*no-break"),
+        ("", "is empty"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_file_is_refused_by_name(text, cause, tmp_path):
     with pytest.raises(InputError, match=rf"mine\.yaml.*{cause}"):
@@ -126,3 +128,8 @@ def test_a_copied_recipe_is_the_same_and_replaces_nothing(tmp_path):
     assert load_recipe(copy) == load_recipe("papers/cetacean/resnet_gru")
     with pytest.raises(InputError, match="exists already"):
         recipes("fast", copy)
+
+
+def test_a_folder_named_by_a_number_is_beside_its_recipe_too(tmp_path):
+    recipe = load_recipe(written(tmp_path, "extends: fast\ndata: {path: 2021}"))
+    assert recipe.data.path == str((tmp_path / "2021").resolve())

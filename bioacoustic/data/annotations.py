@@ -3,48 +3,35 @@
 import io
 import re
 from collections.abc import Mapping
-from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from bioacoustic.data import columns
 from bioacoustic.data.names import clean
-from bioacoustic.data.sheets import MAX_ROWS, WORKBOOK_SUFFIXES, find_column, numbers, read_sheet, read_text
-from bioacoustic.errors import InputError, suggest
+from bioacoustic.data.sheets import (
+    MAX_ROWS,
+    WORKBOOK_SUFFIXES,
+    NoHeaderError,
+    find_column,
+    numbers,
+    read_sheet,
+    read_text,
+)
+from bioacoustic.errors import InputError
 
 Format = Literal["raven", "audacity", "table"]
 
-_RECORDING = (
-    *("Begin Path", "Begin File", "file", "filename", "path", "filepath", "recording"),
-    *("audio", "audio file", "audio filename", "audio path", "sound file", "sound files", "wav"),
-)
-_START = (
-    *("Begin Time (s)", "begin time", "begin", "start", "start time", "start (s)", "start time (s)"),
-    *("start sec", "onset", "onset (s)", "t min", "min t"),
-)
-_END = (
-    *("End Time (s)", "end time", "end", "end (s)", "end sec", "stop"),
-    *("offset", "offset (s)", "t max", "max t"),
-)
-_DURATION = ("Delta Time (s)", "duration", "duration (s)")
+_RECORDING = ("Begin Path", "Begin File", *columns.FILE)
 _OFFSET = ("File Offset (s)",)
 _LOW = ("Low Freq (Hz)", "low hz", "low freq", "low f", "freq min", "min freq", "f min", "min f")
 _HIGH = ("High Freq (Hz)", "high hz", "high freq", "high f", "freq max", "max freq", "f max", "max f")
-_LABEL = (
-    *("label", "labels", "annotation", "species", "class", "sound type", "call type"),
-    *("common name", "species code", "tags", "category"),
-)
-_RAVEN_OWN = ("Selection", "View", "Channel")
-_KNOWN = tuple(
-    name
-    for alike in zip_longest(_START, _END, _LABEL, _RECORDING, _DURATION, _OFFSET, _LOW, _HIGH, _RAVEN_OWN)
-    for name in filter(None, alike)
-)  # Interleaved, because messages show the first few.
+_KNOWN = (*columns.KNOWN, *_RECORDING, *_OFFSET, *_LOW, *_HIGH, "Selection", "View", "Channel")
 
 # Raven's measurements carry a unit in brackets, or say where and when a selection begins or ends.
-_MEASUREMENT = re.compile(r".*\(.*\)$|(begin|beg|end) |(selection|view|channel)$", re.IGNORECASE)
+_MEASUREMENT = re.compile(r".*\(.*\)$|(begin|beg|end) ", re.IGNORECASE)
 _AUDACITY_START = re.compile(r"\s*-?\d[\d.,eE+-]* *\t")
 _RAVEN_HEADER = re.compile(r"(begin[\W_]*time|file[\W_]*offset)[\W_]*s\b", re.IGNORECASE)
 
@@ -63,24 +50,24 @@ def lists_events(path: Path) -> bool:
     """Whether a spreadsheet found in a folder holds annotations, and not notes or a run's predictions."""
     try:
         table = read_sheet(path, _KNOWN)
-    except InputError as error:
-        if "no header row" in str(error):
-            return False
-        raise
-    timed = find_column(table, (*_START, *_OFFSET)) and find_column(table, (*_END, *_DURATION, *_LABEL))
+    except NoHeaderError:
+        return False
+    timed = find_column(table, (*columns.START, *_OFFSET)) and (
+        columns.end_column(table) or find_column(table, (*columns.DURATION, *columns.LABEL))
+    )
     return bool(timed) and not find_column(table, ["predicted"])
 
 
-def read_annotations(path: Path, columns: Mapping[str, str | None] | None = None) -> pd.DataFrame:
+def read_annotations(path: Path, named: Mapping[str, str | None] | None = None) -> pd.DataFrame:
     """The file's events, indexed by line number.
 
     The result has `recording` (as the file names it, or empty), `start` and `end` (seconds within that
     recording; NaN for its edges), `low_hz` and `high_hz` (NaN if not given), `channel` and `label`, and
-    `group` and `fold` if the file has them. `columns` says which columns hold these last three.
+    `group` and `fold` if the file has them. `named` says which columns hold these last three.
     `attrs["label"]` names the label column when it had to be guessed.
     """
     is_audacity = annotation_format(path) == "audacity"
-    events = _read_audacity(path) if is_audacity else _read_table(path, columns or {})
+    events = _read_audacity(path) if is_audacity else _read_table(path, named or {})
     for problem, wrong in [
         ("starts before 0 s", events["start"] < 0),
         ("ends before it starts", events["end"] < events["start"]),
@@ -129,18 +116,20 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
     selection = find_column(table, ["Selection"])
     events["channel"] = _measured(table, ["Channel"] if selection else [], path)
 
-    label = _chosen_column(table, "label", named, path) or find_column(table, _LABEL)
-    if label is None and len(table):
-        own = [
-            name for name in table if not _MEASUREMENT.match(name) and not find_column(table[[name]], _KNOWN)
-        ]
-        label = events.attrs["label"] = next((name for name in own if name not in named.values()), None)
-    events["label"] = table[label] if label else ""
-    for key in ("group", "fold"):
-        if named.get(key) != "none" and (
-            name := _chosen_column(table, key, named, path) or find_column(table, [key])
-        ):
-            events[key] = table[name]
+    events["label"] = ""
+    if table.empty:  # It need not have the columns that the settings name.
+        return events
+    if name := named.get("label"):
+        events["label"] = table[columns.named_column(table, "label", name, path)]
+    elif candidates := columns.label_columns(table):
+        events["label"] = table[candidates[0]]
+        if len(candidates) > 1:
+            events.attrs["label"] = candidates[0]
+    elif not find_column(table, columns.LABEL) and (own := _own_column(table, named)):
+        events["label"], events.attrs["label"] = table[own], own
+    for role in ("group", "fold"):
+        if column := columns.optional_column(table, role, named.get(role), path):
+            events[role] = table[column]
 
     # Raven repeats a selection for each view. A waveform's row may span every frequency.
     if selection:
@@ -151,12 +140,11 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
     return events
 
 
-def _chosen_column(table: pd.DataFrame, key: str, named: Mapping[str, str | None], path: Path) -> str | None:
-    if not (name := named.get(key)) or not len(table):
-        return None
-    if column := find_column(table, [name]):
-        return column
-    raise InputError(f"data.{key}: {path} has no column '{name}'. {suggest(name, table.columns)}")
+def _own_column(table: pd.DataFrame, named: Mapping[str, str | None]) -> str | None:
+    """The first column that the user added and that has no other use."""
+    taken = [*_KNOWN, *filter(None, named.values())]
+    own = (name for name in table if not _MEASUREMENT.match(name) and not find_column(table[[name]], taken))
+    return next(own, None)
 
 
 def _measured(table: pd.DataFrame, names: tuple[str, ...] | list[str], path: Path) -> np.ndarray:
@@ -166,13 +154,15 @@ def _measured(table: pd.DataFrame, names: tuple[str, ...] | list[str], path: Pat
 
 def _times(table: pd.DataFrame, recordings: pd.Series, path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Start and end within each event's own recording."""
-    if not find_column(table, (*_START, *_OFFSET)):
+    if not find_column(table, (*columns.START, *_OFFSET)):
         raise InputError(
             f"{path} has no `start` column, so it does not say where the calls are. "
             "Add `start` and `end` in seconds, or set data.task=classify if each file is one clip."
         )
-    begin, end, offset = (_measured(table, names, path) for names in (_START, _END, _OFFSET))
-    length = np.where(np.isnan(end - begin), _measured(table, _DURATION, path), end - begin)
+    end_column = columns.end_column(table)
+    begin, offset = _measured(table, columns.START, path), _measured(table, _OFFSET, path)
+    end = _measured(table, [end_column] if end_column else [], path)
+    length = np.where(np.isnan(end - begin), _measured(table, columns.DURATION, path), end - begin)
     # Raven counts Begin Time through all the files that are open. File Offset, rounded, is within one.
     within_file = ~np.isnan(offset) & ~(np.abs(offset - begin) < 1e-3)
     named = recordings.nunique() if (recordings != "").any() else 0
@@ -182,7 +172,7 @@ def _times(table: pd.DataFrame, recordings: pd.Series, path: Path) -> tuple[np.n
         raise InputError(f"{path} counts time through several recordings. Add File Offset (s) in Raven.")
     start = np.where(within_file, offset, begin)
     end = np.where(within_file | np.isnan(end), start + length, end)
-    if not find_column(table, (*_END, *_DURATION)):
+    if not (end_column or find_column(table, columns.DURATION)):
         return start, start
     if (half := np.isnan(start) != np.isnan(end)).any():
         raise InputError(f"{path}, line {table.index[half.argmax()]}: give both a start and an end.")

@@ -5,36 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bioacoustic.data import columns
 from bioacoustic.data.locate import locate
 from bioacoustic.data.names import clean, from_names
 from bioacoustic.data.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet
-from bioacoustic.errors import InputError, listing, suggest
+from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
-# The usual names of each column, best first. Case, spaces and punctuation do not count.
-COLUMNS = {
-    "file": [
-        *("file", "path", "file_path", "audio_path", "relative_path", "file_name", "fname", "files"),
-        *("audio_file", "sound_file", "sound_files", "wav_file", "audio", "wav", "clip", "recording"),
-    ],
-    "label": [
-        *("label", "labels", "class", "class_name", "species", "species_name", "common_name", "category"),
-        *(
-            "call_type",
-            "primary_label",
-            "scientific_name",
-            "species_code",
-            "annotation",
-            "manual_id",
-            "target",
-        ),
-    ],
-    "start": ["start", "start_s", "start_sec", "start_seconds", "start_time", "start_time_s", "begin_time_s"],
-    "end": ["end", "end_s", "end_sec", "end_seconds", "end_time", "end_time_s", "stop"],
-    "group": ["group"],
-    "fold": ["fold"],
-}
-_KNOWN = [name for names in COLUMNS.values() for name in names]
 _POSSIBLE_GROUPS = ["session", "site", "individual", "deployment", "location", "recorder"]
 
 
@@ -43,19 +20,19 @@ def is_clip_table(path: Path) -> bool:
     if path.suffix.lower() not in TABLE_SUFFIXES:
         return False
     try:
-        sheet = read_sheet(path, _KNOWN)
+        sheet = read_sheet(path, columns.KNOWN)
     except InputError:
         return False
-    return all(find_column(sheet, COLUMNS[role]) for role in ("file", "label"))
+    return all(find_column(sheet, names) for names in (columns.FILE, columns.LABEL))
 
 
 def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
     """A row for each row of the table. Choices that were made in reading it are added to `notes`."""
     asked = [name for name in (settings.label, settings.group, settings.fold) if name and name != "none"]
-    sheet = read_sheet(path, ["file", "label", *asked, *_KNOWN])
+    sheet = read_sheet(path, [*asked, *columns.KNOWN])
     if sheet.empty:
         raise InputError(f"{path} has a header but no rows.")
-    file_column = _required(sheet, "file", path, "Name the column of audio files `file`.")
+    file_column = _required(sheet, columns.FILE, path, "Name the column of audio files `file`.")
     files = _filled(sheet, file_column, path)
     starts, ends = _times(sheet, path)
     labels = from_names(files, "label", settings.label_pattern, settings.label_level)
@@ -75,31 +52,25 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     return rows
 
 
-def _required(sheet: pd.DataFrame, role: str, path: Path, way_out: str) -> str:
-    if column := find_column(sheet, COLUMNS[role]):
+def _required(sheet: pd.DataFrame, names: tuple[str, ...], path: Path, way_out: str) -> str:
+    if column := find_column(sheet, names):
         return column
-    raise InputError(f"{path} has no `{role}` column, only {listing(sheet.columns, limit=20)}. {way_out}")
-
-
-def _named(sheet: pd.DataFrame, role: str, name: str, path: Path) -> str:
-    if column := find_column(sheet, [name]):
-        return column
-    raise InputError(f"data.{role}: {path} has no column '{name}'. {suggest(name, sheet.columns)}")
+    raise InputError(f"{path} has no `{names[0]}` column, only {listing(sheet.columns, limit=20)}. {way_out}")
 
 
 def _label_column(sheet: pd.DataFrame, name: str | None, path: Path, notes: list[str]) -> str:
     if name is not None:
-        return _named(sheet, "label", name, path)
-    column = _required(sheet, "label", path, "Say which holds the labels with data.label=NAME.")
-    if column.lower() != "label" and (rival := find_column(sheet.drop(columns=column), COLUMNS["label"])):
-        notes.append(f"Labels come from the column '{column}', not '{rival}'. data.label chooses.")
+        return columns.named_column(sheet, "label", name, path)
+    column, *rivals = columns.label_columns(sheet) or [
+        _required(sheet, columns.LABEL, path, "Say which holds the labels with data.label=NAME.")
+    ]
+    if column.lower() != "label" and rivals:
+        notes.append(f"Labels come from the column '{column}', not '{rivals[0]}'. data.label chooses.")
     return column
 
 
 def _optional(sheet: pd.DataFrame, role: str, name: str | None, path: Path) -> list[str] | None:
-    if name == "none":
-        return None
-    column = find_column(sheet, COLUMNS[role]) if name is None else _named(sheet, role, name, path)
+    column = columns.optional_column(sheet, role, name, path)
     if column is None:
         return None
     return list(map(clean, _filled(sheet, column, path, f" Fill it in, or set data.{role}=none.")))
@@ -112,11 +83,11 @@ def _filled(sheet: pd.DataFrame, column: str, path: Path, way_out: str = "") -> 
 
 
 def _times(sheet: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    start, end = find_column(sheet, COLUMNS["start"]), find_column(sheet, COLUMNS["end"])
+    start, end = find_column(sheet, columns.START), columns.end_column(sheet)
     starts = numbers(sheet, start, path) if start else np.full(len(sheet), np.nan)
     ends = numbers(sheet, end, path) if end else np.full(len(sheet), np.nan)
     earliest = np.nan_to_num(starts)
-    if start and not end and (duration := find_column(sheet, ["duration", "duration_s"])):
+    if start and not end and (duration := find_column(sheet, columns.DURATION)):
         ends = earliest + numbers(sheet, duration, path)
     if len(lines := sheet.index[(earliest < 0) | (ends <= earliest)]):
         raise InputError(

@@ -1,9 +1,16 @@
 """The validated table of labelled clips that everything else reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+
+BACKGROUND = "background"
+"""The label of audio with no call."""
+IGNORE = "ignore"
+"""The label of audio that is neither learned nor scored."""
+LABEL_SEPARATOR = "; "
 
 
 @dataclass(frozen=True)
@@ -47,3 +54,9 @@ class ClipSet:
             classes=[name for name, kept in zip(self.classes, present, strict=True) if kept],
             targets=targets[:, present],
         )
+
+
+def joined_labels(classes: Sequence[str], chosen: np.ndarray) -> list[str]:
+    """Each row's chosen classes as one text, which is empty for background."""
+    names = np.array(classes, dtype=object)
+    return [LABEL_SEPARATOR.join(names[row]) for row in chosen]

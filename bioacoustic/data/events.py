@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
-from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.recordings import BACKGROUND, IGNORE, AnnotatedRecordings, is_annotated, read_recordings
+from bioacoustic.data.clips import BACKGROUND, IGNORE, ClipSet, joined_labels
+from bioacoustic.data.recordings import AnnotatedRecordings, is_annotated, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 
@@ -69,7 +69,7 @@ def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
         for _, recording in data.recordings.iterrows()
     ]
     table, targets = _draw(laid, data.recordings, settings.max_background)
-    table["label"] = ["; ".join(classes[index] for index in np.flatnonzero(row)) for row in targets]
+    table["label"] = joined_labels(classes, targets)
     notes = list(data.notes)
     if len(data.recordings) == 1 and "fold" not in table:
         _divide_recording(table, data.calls)

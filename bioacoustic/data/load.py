@@ -2,7 +2,8 @@
 
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.demo import demo_table
-from bioacoustic.data.events import is_annotated, read_event_windows
+from bioacoustic.data.events import read_event_windows
+from bioacoustic.data.recordings import is_annotated
 from bioacoustic.data.sources import read_clips
 from bioacoustic.settings import DataSettings
 

@@ -11,15 +11,14 @@ import pandas as pd
 from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
 from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
+from bioacoustic.data.clips import BACKGROUND, IGNORE
 from bioacoustic.data.demo_recordings import demo_recordings
 from bioacoustic.data.matching import RecordingIndex
-from bioacoustic.data.names import by_pattern, clean
+from bioacoustic.data.names import by_pattern, clean, from_names
 from bioacoustic.data.sheets import TABLE_SUFFIXES
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
-BACKGROUND = "background"
-IGNORE = "ignore"
 UNNAMED_CLASS = "call"
 DETECTIONS = "detections"
 """Part of the name of every table that `detect` writes."""
@@ -56,6 +55,10 @@ def is_annotated(settings: DataSettings) -> bool:
 
 def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
     path = Path(os.path.abspath(Path(settings.path or demo_recordings()).expanduser()))  # noqa: PTH100  Links stay links.
+    if settings.label_level:
+        raise InputError(
+            "data.label_level is for clips. For annotations, set data.label or data.label_pattern."
+        )
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist.")
     folder = (
@@ -176,8 +179,10 @@ def _recordings(
         recording = {"file": file, "path": path, "sample_rate": info.sample_rate, "frames": info.frames}
         recording |= {"seconds": info.seconds, "group": file}
         for key in ("group", "fold"):
-            if key == "group" and settings.group_pattern:
-                recording[key] = by_pattern([path], settings.group_pattern, "data.group_pattern")[0]
+            if key == "group" and (
+                groups := from_names([file], key, settings.group_pattern, settings.group_level)
+            ):
+                recording[key] = groups[0]
             elif key in rows or getattr(settings, key) not in (None, "none"):
                 values = sorted(set(own[key].dropna()) - {""}) if key in rows else []
                 if len(values) != 1:
@@ -232,6 +237,8 @@ def _classes(events: pd.DataFrame, settings: DataSettings, notes: list[str]) -> 
     renames = {clean(old): clean(new) for old, new in settings.labels.items()}
     if not settings.label_pattern and (absent := sorted(set(renames) - set(typed))):
         notes.append(f"data.labels lists labels that no event has: {listing(absent)}.")
+    # These two keep their meaning, whatever the unlisted labels become.
+    renames = {label: label for label in set(typed) if label.lower() in (BACKGROUND, IGNORE)} | renames
     if pattern := settings.label_pattern:
         unlisted = events[~typed.isin(list(renames))]
         files = unlisted["source"].where(unlisted["recording"] == "", unlisted["path"])

@@ -35,6 +35,10 @@ Row = tuple[int, list[str]]
 """A line number and its cells."""
 
 
+class NoHeaderError(InputError):
+    """No row names a known column, so the file is probably not a table of this kind."""
+
+
 def read_text(path: str | Path) -> str:
     """The file's text, from UTF-8, UTF-16 or Windows-1252."""
     # Judged by looks, a table of symbols in UTF-8 can pass for Windows-1252. With a sample of one byte
@@ -58,7 +62,7 @@ def read_sheet(path: str | Path, known_columns: Iterable[str]) -> pd.DataFrame:
     The header is the row near the top that has most of `known_columns`. That also picks the separator,
     or the workbook's sheet.
     """
-    path, names = Path(path), list(known_columns)
+    path, names = Path(path), list(dict.fromkeys(known_columns))
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         sheets = _read_workbook(path)
         name, header = _find_header({name: _sheet_rows(sheet) for name, sheet in sheets.items()}, names, path)
@@ -147,10 +151,10 @@ def _find_header(readings: dict[str, Iterator[Row]], names: list[str], path: Pat
         for line, cells in islice(rows, _HEADER_ROWS)
     ]
     if not candidates:
-        raise InputError(f"{path} is empty.")
+        raise NoHeaderError(f"{path} is empty.")
     (matches, _, _), reading, header = max(candidates, key=lambda candidate: candidate[0])
     if not matches:
-        raise InputError(
+        raise NoHeaderError(
             f"{path} has no header row that names a column such as {listing(names, limit=12)}. "
             f"It begins {listing(cell[:40] for cell in header[1])!r}."
         )

@@ -8,14 +8,13 @@ import pandas as pd
 from bioacoustic.audio.files import is_audio
 from bioacoustic.data.clip_folder import read_folder
 from bioacoustic.data.clip_table import read_table
-from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.clips import IGNORE, ClipSet, joined_labels
 from bioacoustic.data.names import clean
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
 MAX_CLASSES = 20_000
 MAX_TARGETS = 2**31
-IGNORE = "ignore"
 
 _CLIP = ["path", "start", "end"]
 
@@ -103,7 +102,7 @@ def _clip_set(rows: pd.DataFrame, multilabel: bool, path: Path, notes: list[str]
     targets = np.zeros((len(table), len(classes)), bool)
     targets[positions, pd.Index(classes).get_indexer(labelled["label"])] = True
     if multilabel:
-        table = table.assign(label=["; ".join(classes[i] for i in row.nonzero()[0]) for row in targets])
+        table = table.assign(label=joined_labels(classes, targets))
     return ClipSet(
         table.drop(columns="clip").reset_index(drop=True), classes, targets, multilabel, notes=notes
     )

@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from bioacoustic.console import say, show_table
+from bioacoustic.data.clips import joined_labels
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation import summary
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 from bioacoustic.evaluation.paired import paired_p_value
-from bioacoustic.evaluation.predictions import Predictions, joined_labels
+from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.results import RunResult, is_run, load_run
 from bioacoustic.evaluation.sharing import PathHider, render
 from bioacoustic.storage import write_csv, write_text
@@ -97,13 +98,13 @@ def compare(runs: str | Path | Iterable[str | Path], out: str | Path | None = No
         _sentences(best.metrics, len(ranked)),
     )
     if out is not None:
-        comparison.write(Path(out))
+        comparison.write(Path(out).expanduser())
     return comparison
 
 
 def _run_folders(paths: Iterable[str | Path]) -> list[Path]:
     folders = []
-    for path in map(Path, paths):
+    for path in (Path(path).expanduser() for path in paths):
         inside = [] if is_run(path) else sorted(filter(is_run, path.glob("*")))
         folders += inside or [path]
     if not folders:

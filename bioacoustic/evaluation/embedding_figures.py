@@ -10,9 +10,9 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import StandardScaler
 
-from bioacoustic.data.recordings import BACKGROUND
+from bioacoustic.data.clips import BACKGROUND, joined_labels
 from bioacoustic.evaluation.drawing import BLUE, GREY, MAX_CLASSES_DRAWN, canvas, shortened
-from bioacoustic.evaluation.predictions import Predictions, joined_labels
+from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.results import Embeddings
 
 MAX_POINTS = 600

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.data.recordings import IGNORE
+from bioacoustic.data.clips import IGNORE
 
 POINT_TOLERANCE = 0.25
 """A point label is found by a detection that comes within this many seconds of it."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-LABEL_SEPARATOR = "; "
+from bioacoustic.data.clips import joined_labels
+
 FIXED_COLUMNS = ("file", "start", "end", "label", "predicted", "fold", "unit", "weight")
 
 
@@ -72,9 +73,3 @@ def score_columns(classes: Sequence[str]) -> list[str]:
                 name = f"score_{name}"
         columns.append(name)
     return columns
-
-
-def joined_labels(classes: Sequence[str], chosen: np.ndarray) -> list[str]:
-    """Each row's chosen classes as one text, which is empty for background."""
-    names = np.array(classes, dtype=object)
-    return [LABEL_SEPARATOR.join(names[row]) for row in chosen]

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bioacoustic.data.clips import LABEL_SEPARATOR, joined_labels
 from bioacoustic.errors import InputError
-from bioacoustic.evaluation.predictions import LABEL_SEPARATOR, Predictions, joined_labels, score_columns
+from bioacoustic.evaluation.predictions import Predictions, score_columns
 from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.overrides import parse_yaml
 from bioacoustic.storage import from_text_cell, read_json, write_csv
@@ -111,7 +112,7 @@ def is_run(folder: Path) -> bool:
 
 def load_run(folder: str | Path) -> RunResult:
     """Read a finished run back. Its audio, embeddings and attention are not kept in the folder."""
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     if not is_run(folder):
         raise InputError(
             f"{folder} is not a finished run: it has no metrics.json. Give a folder made by fit."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bioacoustic.console import say, show_table
-from bioacoustic.data.recordings import BACKGROUND
+from bioacoustic.data.clips import BACKGROUND
 from bioacoustic.evaluation.events import show_event_metrics
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 

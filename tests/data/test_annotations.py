@@ -94,3 +94,12 @@ def test_bad_files_are_refused_with_the_cause(read, text, message):
 def test_the_format_comes_from_the_content(tmp_path, text, expected):
     (tmp_path / "a.csv").write_text(text, encoding="utf-8")
     assert annotation_format(tmp_path / "a.csv") == expected
+
+
+def test_an_empty_label_column_gives_way_to_a_filled_one(read):
+    assert read("start,end,Label,Species\n1,2,,owl\n")["label"].tolist() == ["owl"]
+
+
+def test_groups_and_folds_are_not_taken_for_labels(read):
+    assert read("start,end,group,fold,Site\n1,2,g,1,north\n")["label"].tolist() == ["north"]
+    assert read("start,end,Site\n1,2,north\n", group="site")["label"].tolist() == [""]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from bioacoustic.data.events import is_annotated, read_event_windows
-from bioacoustic.data.recordings import read_recordings
+from bioacoustic.data.events import read_event_windows
+from bioacoustic.data.recordings import is_annotated, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 
@@ -213,3 +213,18 @@ def test_reviewed_raven_tables_read_as_the_guide_says(shared_data):
     assert is_annotated(settings)
     counts = read_recordings(settings).events["label"].value_counts().to_dict()
     assert counts == {"call": 46, "background": 66, "ignore": 4}
+
+
+def test_recordings_are_grouped_by_folder_level(make):
+    files = {f"{site}.wav": 9 for site in ("north/a", "north/b", "south/c")}
+    files |= {name.replace(".wav", ".txt"): "1\t2\towl\n" for name in files}
+    recordings = read_recordings(make(files, group_level=1)).recordings
+    assert recordings["group"].tolist() == ["north", "north", "south"]
+    with pytest.raises(InputError, match=r"data\.label_level is for clips"):
+        read_recordings(make({}, label_level=1))
+
+
+@pytest.mark.parametrize("setting", [{"other_labels": "owl"}, {"label_pattern": r"_all(\w+)"}])
+def test_background_and_ignore_are_not_renamed_unless_listed(make, setting):
+    files = {"a.wav": 9, "a_allowl.txt": "1\t2\thoot\n3\t4\tBackground\n5\t6\tignore\n"}
+    assert [label for _, label in labelled(make(files, **setting))] == ["owl", "background", "ignore"]

@@ -208,3 +208,8 @@ def test_real_folder_and_table_agree(shared_data):
     )
     assert len(by_folder) == 1101
     assert by_folder.set_index("path")["label"].to_dict() == by_table.set_index("path")["label"].to_dict()
+
+
+def test_onset_and_offset_cut_a_clip(table):
+    clips = table("file,label,onset,offset\na.wav,orca,1,2.5\n")
+    assert (column(clips, "start"), column(clips, "end")) == ([1], [2.5])

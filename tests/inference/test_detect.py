@@ -292,3 +292,8 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
     shared = detect(run.folder, tmp_path / "new", tmp_path / "shared", workers=2)
     pd.testing.assert_frame_equal(shared.events, alone.events, atol=2e-4)
     assert evaluate(run.folder, tmp_path / "new").metrics["f1"] == 1
+
+
+def test_annotations_of_one_channel_are_not_scored_against_a_search_of_another(tmp_path):
+    with pytest.raises(InputError, match=r"data\.channel is 2"):
+        evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path), channel=2))

@@ -46,6 +46,7 @@ def clip_folders(out: Path) -> list[Path]:
 
 def _safe(text: str) -> str:
     """The text as one file name that every system allows. Text that had to change stays distinct."""
-    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).encode()[-150:].decode(errors="ignore").strip(". ")
+    encoded = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).encode(errors="ignore")
+    safe = encoded[-150:].decode(errors="ignore").strip(". ")
     reserved = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", safe, re.IGNORECASE)
     return safe if safe == text and not reserved else f"{digest(text)[:4]}_{safe}"
