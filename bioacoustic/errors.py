@@ -25,6 +25,10 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"

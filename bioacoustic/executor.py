@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +21,7 @@ from bioacoustic.errors import InputError, import_extra
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-MAX_WORKERS = 512
+MAX_WORKERS = 61 if sys.platform == "win32" else 512
 JOBS_AHEAD = 8
 """For each worker: enough that one slow job leaves nobody idle, and few enough to keep memory flat."""
 
@@ -39,7 +40,9 @@ def run_jobs(
     if cluster:
         yield from _on_cluster(partial(Surroundings().run, function), jobs, cluster)
     elif workers > 1:
-        threads = max(1, (os.cpu_count() or 1) // workers)
+        import torch  # It knows how many cores this process may use.
+
+        threads = max(1, torch.get_num_threads() // workers)
         yield from _in_processes(partial(Surroundings(threads).run, function), jobs, workers)
     else:
         yield from map(function, jobs)

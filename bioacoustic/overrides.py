@@ -42,7 +42,9 @@ def parse_yaml(text: str, source: object) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: this is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, ValueError) as error:
         cause = str(error).partition("\n")[0] or "it should hold `key: value` lines"
         raise InputError(f"{source}: this cannot be read as settings: {cause}.") from None
 

@@ -47,7 +47,9 @@ class Recipe(Section):
         return {slot: getattr(self, slot) for slot in PIPELINE}
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        # Whoever runs a shared recipe again has not asked to upload their audio or model.
+        values = self.model_dump(mode="json", exclude={"wandb": {"upload_audio", "upload_model"}})
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:

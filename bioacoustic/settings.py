@@ -108,7 +108,7 @@ class TrainSettings(Section):
     cache: bool = True
     """Compute the frozen prefix once. Off, it is computed at every use."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where to compute."""
+    """Where to compute. `auto` takes `BIOACOUSTIC_DEVICE`, which saved models obey too, or else the fastest."""
     devices: Annotated[int, Field(ge=1, le=64)] = 1
     """GPUs, or CPU processes, on each node that share the gradient descent. Each takes a whole batch."""
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1

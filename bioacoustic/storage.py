@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import tempfile
 import uuid
@@ -45,9 +46,13 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
+    """`durable`: even a power cut leaves the file whole or absent. That is slow for many small files."""
     with replacing(path) as draft:
         draft.write_bytes(content)
+        if durable:
+            with draft.open("ab") as file:
+                os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -61,7 +66,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
 
 

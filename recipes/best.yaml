@@ -27,8 +27,9 @@ head:
   statistics: [mean]
 classifier:
   name: ridge
+  # The first of each suits new sites. The second is taken only where it is clearly better.
   alpha: [1, 0.03]
-  equalize: true
+  equalize: [true, false]
   standardize: false
 split:
   inner_folds: 5

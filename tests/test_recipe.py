@@ -91,6 +91,11 @@ def test_a_reference_takes_another_value_but_never_the_environment(tmp_path, mon
     assert "hunter2" not in str(refusal.value)
 
 
+def test_a_runs_recipe_does_not_pass_on_the_wish_to_upload(tmp_path):
+    stored = load_recipe("fast", ["wandb.project=p", "wandb.upload_audio=true"]).to_yaml()
+    assert not load_recipe(written(tmp_path, stored)).wandb.upload_audio
+
+
 def test_yaml_cannot_name_python(tmp_path):
     marker = tmp_path / "ran"
     with pytest.raises(InputError, match="not valid YAML"):

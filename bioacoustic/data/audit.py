@@ -17,7 +17,7 @@ from bioacoustic.data.load import load_clips
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.data.splits import conflicting, make_folds
 from bioacoustic.data.survey import Survey, survey
-from bioacoustic.errors import InputError, listing
+from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.overrides import data_settings
 from bioacoustic.settings import SplitSettings
 
@@ -126,12 +126,12 @@ def _faulty_files(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
     problems, files = survey.table["problem"], clips.table["file"]
     if (bad := problems != "").any():
         names = list(files[bad].unique())
-        message = f"Unreadable: {_count(len(names), 'file')}. data.skip_bad_files=true goes on without them."
+        message = f"Unreadable: {counted(len(names), 'file')}. data.skip_bad_files=true goes on without them."
         yield Finding("unreadable", message, names, causes=list(problems[bad].unique()))
     for kind, fault in _FAULTS.items():
         if names := list(files[survey.table[kind]].unique()):
-            clip_count = _count(survey.table[kind].sum(), "clip")
-            within = f" in {_count(len(names), 'file')}" if survey.table[kind].sum() > len(names) else ""
+            clip_count = counted(survey.table[kind].sum(), "clip")
+            within = f" in {counted(len(names), 'file')}" if survey.table[kind].sum() > len(names) else ""
             yield Finding(kind, f"{fault}: {clip_count}{within}.", names)
 
 
@@ -161,9 +161,9 @@ def _copies(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
     ]:
         if sets:
             rows = np.concatenate(sets)
-            size = _count(len(sets), "pair")
+            size = counted(len(sets), "pair")
             if len(rows) > 2 * len(sets):
-                size = f"{len(rows):,} clips in {_count(len(sets), 'set')}"
+                size = f"{len(rows):,} clips in {counted(len(sets), 'set')}"
             files = list(clips.table["file"].iloc[rows].unique())
             yield Finding(kind, f"{description}: {size}.", files, [list(names[rows]) for rows in sets])
 
@@ -212,7 +212,3 @@ def _weak_classes(clips: ClipSet, survey: Survey) -> Iterator[Finding]:
     ]:
         if classes:
             yield Finding(kind, f"{description}: {', '.join(classes)}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -60,10 +60,15 @@ class Shelf:
 
     def put(self, key: str, arrays: dict[str, np.ndarray]) -> None:
         content = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+        path = self.folder / (key + _SUFFIX)
         try:
-            write_bytes(self.folder / (key + _SUFFIX), _checksum(key, content) + content)
+            write_bytes(path, _checksum(key, content) + content, durable=False)
         except InputError as error:
-            raise InputError(f"{error} Set BIOACOUSTIC_CACHE to a folder with room for the cache.") from error
+            # Windows cannot replace an entry that another fit is reading, and then there is no need to.
+            if not (isinstance(error.__cause__, PermissionError) and path.exists()):
+                raise InputError(
+                    f"{error} Set BIOACOUSTIC_CACHE to a folder with room for the cache."
+                ) from error
         self._unchecked_bytes += len(content)
         if self._unchecked_bytes > max(_limit_bytes() / 10, 1e8):
             self._unchecked_bytes = 0

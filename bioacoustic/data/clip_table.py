@@ -84,6 +84,8 @@ def _filled(sheet: pd.DataFrame, column: str, path: Path, way_out: str = "") -> 
 
 def _times(sheet: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:
     start, end = find_column(sheet, columns.START), columns.end_column(sheet)
+    if not start and not end and find_column(sheet, columns.DURATION):
+        start = find_column(sheet, columns.OFFSET)  # As librosa names a span: offset and duration.
     starts = numbers(sheet, start, path) if start else np.full(len(sheet), np.nan)
     ends = numbers(sheet, end, path) if end else np.full(len(sheet), np.nan)
     earliest = np.nan_to_num(starts)

@@ -26,15 +26,15 @@ START = (
 )
 DURATION = ("delta_time_s", "duration", "duration_s")
 _END = ("end_time_s", "end", "end_s", "end_sec", "end_seconds", "end_time", "stop", "t_max", "max_t")
-_OFFSET = ("offset", "offset_s")
+OFFSET = ("offset", "offset_s")
 
 # Messages show the first few.
-KNOWN = ("file", "label", "start", "end", "group", "fold", *FILE, *LABEL, *START, *_END, *_OFFSET, *DURATION)
+KNOWN = ("file", "label", "start", "end", "group", "fold", *FILE, *LABEL, *START, *_END, *OFFSET, *DURATION)
 
 
 def end_column(table: pd.DataFrame) -> str | None:
     """`offset` is an end only beside a start, as in onset and offset."""
-    return find_column(table, _END + _OFFSET if find_column(table, START) else _END)
+    return find_column(table, _END + OFFSET if find_column(table, START) else _END)
 
 
 def label_columns(table: pd.DataFrame) -> list[str]:

@@ -7,11 +7,9 @@ import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.data.clips import BACKGROUND, IGNORE, ClipSet, joined_labels
-from bioacoustic.data.recordings import AnnotatedRecordings, is_annotated, read_recordings
+from bioacoustic.data.recordings import AnnotatedRecordings, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
-
-__all__ = ["is_annotated", "read_event_windows"]
 
 MAX_WINDOWS = 50_000_000
 MAX_CLASSES = 2000

@@ -7,11 +7,9 @@ import pandas as pd
 
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.copies import joined
-from bioacoustic.data.stratify import deal, inner_folds, validation_split
+from bioacoustic.data.stratify import deal, validation_split
 from bioacoustic.errors import InputError, listing, suggest
 from bioacoustic.settings import SplitSettings
-
-__all__ = ["Folds", "conflicting", "inner_folds", "make_folds", "validation_split"]
 
 MAX_FOLDS = 1000
 

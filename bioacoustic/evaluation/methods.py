@@ -3,8 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
+from bioacoustic.errors import counted
 from bioacoustic.evaluation.metrics import BOOTSTRAP_DRAWS, SCORE_NAMES
-from bioacoustic.evaluation.summary import counted, percent, span
+from bioacoustic.evaluation.summary import percent, span
 
 # Anything else, a plugin included, goes by its registered name.
 _PHRASES = {

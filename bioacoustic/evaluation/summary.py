@@ -4,6 +4,7 @@ from typing import Any
 
 from bioacoustic.console import say, show_table
 from bioacoustic.data.clips import BACKGROUND
+from bioacoustic.errors import counted
 from bioacoustic.evaluation.events import show_event_metrics
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 
@@ -127,7 +128,3 @@ def percent(value: float | None) -> str:
 
 def span(interval: list[float] | None) -> str:
     return "–" if interval is None else f"{100 * interval[0]:.1f}–{interval[1]:.1%}"
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

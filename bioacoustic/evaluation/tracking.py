@@ -55,7 +55,7 @@ def _log_online_or_offline(result: RunResult) -> None:
         return
     if mode != "offline":
         try:
-            if wandb.login(prompt=False, verify=False):
+            if wandb.run or wandb.login(prompt=False, verify=False):
                 note(f"Logged to W&B: {_replay(result, 'online')}")
                 return
             note("No W&B key was found; `wandb login` stores one.")

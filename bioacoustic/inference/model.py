@@ -15,6 +15,7 @@ from bioacoustic.audio.decode import Channel, resample
 from bioacoustic.audio.windows import cut_windows
 from bioacoustic.data.defaults import check_audio_settings
 from bioacoustic.errors import InputError
+from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.network import Network, audio_context, choose_device
 from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
 from bioacoustic.settings import DataSettings, Section
@@ -170,7 +171,9 @@ def load_model(source: ModelSource) -> Model:
         raise InputError(f"The model in {folder} cannot be opened: {error}") from error
     try:
         network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        if isinstance(estimator := network.parts[-1], Estimator):  # Its state has no fixed names to miss.
+            estimator.decide(torch.zeros(1, estimator.context.width))
+    except (AttributeError, OSError, RuntimeError, safetensors.SafetensorError) as error:
         cause = " ".join(str(error).split())
         raise InputError(
             f"{folder / _WEIGHTS} is damaged, or does not fit its components: {cause:.300}"

@@ -11,7 +11,7 @@ import pandas as pd
 from bioacoustic import console
 from bioacoustic.audio import decode
 from bioacoustic.audio.files import find_audio
-from bioacoustic.errors import InputError, listing
+from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.evaluation.predictions import score_table
 from bioacoustic.inference.clips import Windows, run_clips
 from bioacoustic.inference.model import Model, ModelSource, decide, load_model
@@ -31,7 +31,7 @@ class FileTable:
 
     def show(self) -> None:
         if self.out:
-            console.say(f"Wrote {len(self.table):,} row{'s' * (len(self.table) != 1)} to {self.out}")
+            console.say(f"Wrote {counted(len(self.table), 'row')} to {self.out}")
         else:
             console.say(csv_text(self.table).rstrip("\n"))
         for note in self.notes:

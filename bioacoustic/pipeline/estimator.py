@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Classifier, Context
 from bioacoustic.pipeline.scaling import Scaler
 
@@ -68,6 +69,8 @@ class Estimator(Classifier):
         if self.standardize:
             self.scaler.fit(features)
         self.fit(replace(examples, features=self.scaler(features).cpu().numpy()), **setting)
+        if not self.fitted:
+            raise InputError(f"{type(self).__name__}.fit must store what it learns with `self.keep`.")
 
     def forward(self, embedding: Tensor) -> Tensor:
         if not self.fitted:  # Only while the network is being built, to learn shapes.

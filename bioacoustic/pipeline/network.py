@@ -1,11 +1,13 @@
 """The whole pipeline, from windows of audio to calibrated class scores."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Context, weights_digest
@@ -14,6 +16,7 @@ from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.registry import Spec
 from bioacoustic.settings import DataSettings
 
+MAX_WEIGHTS = 1_000_000_000
 CPU_BATCH, ACCELERATOR_BATCH = 8, 64
 """Full windows computed at once. A CPU is fastest while a batch stays in its caches."""
 
@@ -23,7 +26,8 @@ class Network(Chain):
     offset: Tensor
 
     def __init__(self, specs: Mapping[str, Spec], context: Context) -> None:
-        super().__init__(specs, replace(context, width=1, steps=context.window))
+        with _size_limit():
+            super().__init__(specs, replace(context, width=1, steps=context.window))
         self.context = context
         self.register_buffer("sharpness", torch.ones(context.classes))
         self.register_buffer("offset", torch.zeros(context.classes))
@@ -76,6 +80,21 @@ class Network(Chain):
         return embeddings
 
 
+@contextmanager
+def _size_limit() -> Iterator[None]:
+    """Count weights as they are declared, which is before their memory is touched."""
+    total = 0
+
+    def count(module: nn.Module, name: str, weight: Tensor | None) -> None:
+        nonlocal total
+        total += 0 if weight is None else weight.numel()
+        if total > MAX_WEIGHTS:
+            raise InputError(f"The network has over {MAX_WEIGHTS:,} weights. Choose smaller components.")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
+
+
 def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context:
     """The context for data settings whose rate, band and window have been chosen."""
     assert data.sample_rate and data.window and data.high_hz
@@ -85,8 +104,14 @@ def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context
 
 def choose_device(name: str = "auto") -> torch.device:
     present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    key = "train.device"
     if name == "auto":
-        return torch.device(next(kind for kind, available in present.items() if available()))
-    if not present[name]():
-        raise InputError(f"train.device: this machine has no {name} device. Use auto or cpu.")
+        key, name = "BIOACOUSTIC_DEVICE", os.environ.get("BIOACOUSTIC_DEVICE") or "auto"
+    if name == "auto":
+        name = next(kind for kind, available in present.items() if available())
+    if name not in present or not present[name]():
+        raise InputError(f"{key}: this machine has no {name} device. Use auto or cpu.")
+    if name == "cuda":
+        # TF32 convolutions round to three digits, and differently for each batch shape.
+        torch.backends.cudnn.allow_tf32 = False
     return torch.device(name)

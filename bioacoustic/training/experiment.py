@@ -13,7 +13,8 @@ from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.load import load_clips
 from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.splits import Folds, make_folds, validation_split
+from bioacoustic.data.splits import Folds, make_folds
+from bioacoustic.data.stratify import validation_split
 from bioacoustic.data.survey import Survey, usable
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.network import Network, audio_context, choose_device

@@ -34,7 +34,7 @@ class Features:
     def __init__(self, network: Network, reader: ClipReader, seconds: np.ndarray, cached: bool) -> None:
         self.network, self.reader = network, reader
         audio = replace(network.context, classes=0, multilabel=False)
-        libraries = [version(name) for name in ("torch", "soundfile", "soxr")]
+        libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr")]
         name = digest(network.frozen_state(), audio, network.device.type, registry.built_in_code(), libraries)
         self._shelf = Shelf(name) if cached else None
         self._keys = [reader.key(row) for row in range(len(seconds))]

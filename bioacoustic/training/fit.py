@@ -10,6 +10,7 @@ import numpy as np
 from bioacoustic import console, registry
 from bioacoustic.data.audit import findings
 from bioacoustic.data.baselines import baselines
+from bioacoustic.errors import counted, listing
 from bioacoustic.evaluation.metrics import measure
 from bioacoustic.evaluation.report import write_report
 from bioacoustic.evaluation.results import (
@@ -67,6 +68,8 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
     folder = folder or default_folder(name, identity)
     if is_run(folder) and stored_identity(folder) == identity:
         console.note(f"{folder} already holds this run.")
+        if recipe.wandb.project:
+            console.note("Only a new run is logged to W&B: give another --out.")
         return load_run(folder)
     _announce(experiment, folder)
     with claimed(folder, identity) as work:
@@ -96,21 +99,28 @@ def _identity(experiment: Experiment) -> str:
     ]
     entries = [registry.lookup(slot, spec["name"]) for slot, spec in used]
     plugins = [entry.code for entry in entries if entry.origin != registry.BUILT_IN]
-    rows = [keys, clips.table["label"].tolist(), experiment.folds.fold.tolist(), experiment.groups.tolist()]
-    return digest(
-        recipe.model_dump(mode="json", exclude={"wandb"}), rows, plugins, experiment.blank.weights()
-    )
+    rows = [keys, experiment.folds.fold.tolist(), experiment.groups.tolist(), clips.weights.tolist()]
+    tables = [
+        clips.table[["file", "label"]].to_csv(),
+        None if clips.events is None else clips.events.to_csv(),
+    ]
+    network = [experiment.blank.weights(), experiment.blank.frozen_state(), registry.built_in_code()]
+    return digest(recipe.model_dump(mode="json", exclude={"wandb"}), rows, tables, plugins, network)
 
 
 def _announce(experiment: Experiment, folder: Path) -> None:
     clips, data = experiment.clips, experiment.recipe.data
     source = "the synthetic demo" if data.path is None else data.path
     console.note(
-        f"{len(clips):,} {'clips' if clips.events is None else 'windows'} of {len(clips.classes)} "
-        f"class{'es' * (len(clips.classes) > 1)} from {source}\n"
+        f"{counted(len(clips), 'clip' if clips.events is None else 'window')} of "
+        f"{counted(len(clips.classes), 'class', 'classes')} from {source}\n"
         f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s\n"
         f"Writing to {folder}"
     )
+    if (wandb := experiment.recipe.wandb).project:
+        extras = ["the audio of the worst mistakes"] * wandb.upload_audio + ["the model"] * wandb.upload_model
+        place = "/".join(filter(None, [wandb.entity, wandb.project]))
+        console.note(f"At the end, W&B's project {place} will get {listing(['the results', *extras])}.")
 
 
 def _cross_validate(

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bioacoustic.data.splits import inner_folds, validation_split
+from bioacoustic.data.stratify import inner_folds, validation_split
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.augmentations import Augmenter
 from bioacoustic.pipeline.estimator import Estimator, Examples
@@ -34,7 +34,8 @@ Split = tuple[np.ndarray, np.ndarray]
 class Choices:
     """What was decided on held-out training rows. The final model, which holds none out, is told them."""
 
-    epochs: int
+    epochs: list[int]
+    """For each round of hard negatives."""
     setting: dict[str, Any] = field(default_factory=dict)
     sharpness: list[float] = field(default_factory=list)
     offset: list[float] = field(default_factory=list)
@@ -46,7 +47,7 @@ class Fitting:
         self.experiment, self.checkpoints = experiment, checkpoints
         self.clips, self.recipe, self.features = experiment.clips, experiment.recipe, experiment.features
         self.network: Network = copy.deepcopy(experiment.blank)
-        self.choices = Choices(self.recipe.train.epochs)
+        self.choices = Choices([self.recipe.train.epochs] * (self.recipe.train.hard_negative_rounds + 1))
         self.curves: dict[str, list[float]] = {}
         self._embeddings: Tensor | None = None
         self._augmented: list[tuple[Tensor, Tensor]] = []
@@ -64,7 +65,7 @@ class Fitting:
                 train, lambda rows, turn: self._descend(rows, validation, turn), not estimator
             )
         if estimator:
-            self._embed_once(rows)
+            self._embed_once(rows, splits)
         if not choices:
             self._choose(splits)
         if estimator:
@@ -94,9 +95,9 @@ class Fitting:
         from bioacoustic.training.gradient import train_by_gradient  # Lightning takes seconds to import.
 
         validation = self._counted(validation)
-        epochs = self.recipe.train.epochs if len(validation) else self.choices.epochs
+        epochs = self.recipe.train.epochs if len(validation) else self.choices.epochs[turn]
         checkpoint = self.checkpoints.with_name(f"{self.checkpoints.name}-{turn}.checkpoint")
-        self.curves, self.choices.epochs = train_by_gradient(
+        self.curves, self.choices.epochs[turn] = train_by_gradient(
             self.network, self.experiment, train, validation, epochs, checkpoint
         )
 
@@ -116,17 +117,24 @@ class Fitting:
                 return
             unused = unused[np.argsort(-self.logits(unused).max(axis=1), kind="stable")][first // 2 :]
 
-    def _embed_once(self, rows: np.ndarray) -> None:
+    def _embed_once(self, rows: np.ndarray, splits: list[Split]) -> None:
         """Nothing before the estimator changes any more, so its many fits can share their inputs."""
         windows = self.features.windows_of(rows)
         self._places = np.zeros(len(self.features.owners), int)
         self._places[windows] = np.arange(len(windows))
         self._embeddings = self.embed(windows)
-        augment = Augmenter(self.recipe.augment, self.network.context)
+        augment = Augmenter(self.recipe.augment, self.network.context).to(self.network.device)
+        # Augmentations borrow from the batch, so a batch keeps to one inner fold.
+        part = np.zeros(len(windows), int)
+        for number, (_, held) in enumerate(splits, 1):
+            part[self._places[self.features.windows_of(held)]] = number
         for _ in range(self.recipe.train.augmented_copies if self.recipe.augment else 0):
-            order = torch.randperm(len(windows)).numpy()
-            embeddings, targets = [], []
-            for batch in _batches(windows[order]):
+            shuffled = torch.randperm(len(windows)).numpy()
+            picks = [
+                batch for number in np.unique(part) for batch in _batches(shuffled[part[shuffled] == number])
+            ]
+            order, embeddings, targets = np.concatenate(picks), [], []
+            for batch in (windows[pick] for pick in picks):
                 labels = torch.tensor(
                     self.clips.targets[self.features.owners[batch]], device=self.network.device
                 )

@@ -143,7 +143,7 @@ def final_choices(experiment: Experiment, results: dict[str, FoldResult]) -> Cho
     alike = [choices for choices in every if json.dumps(choices.setting) == usual]
     chosen = replace(
         alike[0],
-        epochs=round(float(np.median([choices.epochs for choices in every]))),
+        epochs=np.median([choices.epochs for choices in every], axis=0).round().astype(int).tolist(),
         sharpness=np.median([choices.sharpness for choices in alike], axis=0).tolist(),
         offset=np.median([choices.offset for choices in alike], axis=0).tolist(),
     )

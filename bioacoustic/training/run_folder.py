@@ -63,8 +63,8 @@ def _refuse_if_taken(folder: Path, identity: str) -> None:
     work = folder / _UNFINISHED
     if stored and (is_run(folder) or any(work.glob("*.fold")) or any(work.glob("*.checkpoint"))):
         raise InputError(
-            f"{folder} holds {'a finished' if is_run(folder) else 'an unfinished'} run with another recipe or "
-            "other data. Choose another --out, or delete that folder."
+            f"{folder} holds {'a finished' if is_run(folder) else 'an unfinished'} run with another recipe, "
+            "other data or another version. Choose another --out, or delete that folder."
         )
     if taken := [name for name in OUTPUTS if (folder / name).exists()]:
         raise InputError(

@@ -120,7 +120,8 @@ def _claim(folder: Path, identity: str) -> None:
         raise InputError(
             f"{folder} already has {listing(taken)}, which a sweep would replace. Choose another --out."
         )
-    write_json(folder / RECORD, {"identity": identity})
+    if not _stored_identity(folder):
+        write_json(folder / RECORD, {"identity": identity})
 
 
 @dataclass

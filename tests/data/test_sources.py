@@ -129,6 +129,7 @@ def test_a_session_column_is_offered_but_not_used(table):
 
 def test_a_duration_gives_the_end(table):
     assert column(table("file,label,start,duration\na.wav,orca,2,0.5\n"), "end") == [2.5]
+    assert column(table("file,label,offset,duration\na.wav,orca,2,0.5\n"), "end") == [2.5]
 
 
 def test_audio_in_another_folder(table, tmp_path):

@@ -108,6 +108,7 @@ def test_a_model_needs_no_cache_data_or_training_library(run, tones, tmp_path, m
         (lambda stored: stored["pipeline"]["head"].update(name="os.system"), "no head 'os.system'.*plugin"),
         (lambda stored: stored["data"].update(window=3600), "data.window"),
         (lambda stored: stored["pipeline"]["frontend"].update(bands=32), "does not fit"),
+        (lambda stored: stored["pipeline"].update(classifier={"name": "knn"}), "does not fit"),
         (lambda stored: stored.pop("classes"), "classes"),
     ],
 )

@@ -182,6 +182,12 @@ def test_vit_computes_what_timm_does_on_a_full_window():
         registry.create("encoder", spec, replace(CONTEXT, width=100, steps=224))
 
 
+def test_a_network_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("bioacoustic.pipeline.network.MAX_WEIGHTS", 100_000)
+    with pytest.raises(InputError, match="over 100,000 weights"):
+        build("md", "classifier.hidden=[1000]")
+
+
 def test_a_transformer_is_not_taken_for_a_cnn():
     with pytest.raises(InputError, match=r"encoder\.model"):
         build("fast", UNTRAINED, "encoder.model=vit_tiny_patch16_224")

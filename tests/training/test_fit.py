@@ -127,8 +127,8 @@ def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_
     stopped = Fitting(experiment, tmp_path / "work")
     stopped.fit(np.arange(30))
     losses = stopped.curves["val_loss"]
-    assert np.argmin(losses) + 1 == stopped.choices.epochs < len(losses) <= stopped.choices.epochs + 3
-    experiment.recipe.train.epochs, experiment.recipe.train.patience = stopped.choices.epochs, None
+    assert np.argmin(losses) + 1 == stopped.choices.epochs[0] < len(losses) <= stopped.choices.epochs[0] + 3
+    experiment.recipe.train.epochs, experiment.recipe.train.patience = stopped.choices.epochs[0], None
     exact = Fitting(experiment, tmp_path / "work")
     exact.fit(np.arange(30))
     assert exact.network.weights() == stopped.network.weights()

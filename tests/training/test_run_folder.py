@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,6 +46,14 @@ def test_a_users_file_with_a_runs_name_is_kept(small_recipe, tmp_path, name):
     with pytest.raises(InputError, match=name):
         fit(small_recipe, out=tmp_path)
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_a_renamed_clip_makes_another_run(small_recipe, tones, tmp_path):
+    audio = shutil.copytree(tones, tmp_path / "audio")
+    fit(small_recipe, {"data.path": audio}, tmp_path / "run")
+    (audio / "low" / "9.wav").rename(audio / "low" / "99.wav")
+    with pytest.raises(InputError, match="finished run with another"):
+        fit(small_recipe, {"data.path": audio}, tmp_path / "run")
 
 
 def test_without_out_each_different_run_gets_its_own_folder(small_recipe, tmp_path, monkeypatch):

@@ -24,17 +24,20 @@ class Linear(Estimator):
 
 @register("ridge")
 class Ridge(Linear):
-    """Ridge regression onto the labels. `alpha` is the penalty per feature; a list is searched.
+    """Ridge regression onto the labels. `alpha` is the penalty per feature; lists are searched.
 
     `equalize` gives every class's weights the same length, so that a class known from few recordings is not
     drowned out at a new site. Turn `standardize` off after an encoder that has balanced its features.
     """
 
     def __init__(
-        self, context: Context, alpha: Searchable = 0.2, equalize: bool = False, standardize: bool = True
+        self,
+        context: Context,
+        alpha: Searchable = 0.2,
+        equalize: bool | Annotated[list[bool], Field(min_length=1, max_length=2)] = False,
+        standardize: bool = True,
     ) -> None:
-        super().__init__(context, standardize, alpha=alpha)
-        self.equalize = equalize
+        super().__init__(context, standardize, alpha=alpha, equalize=equalize)
 
     def fit(self, examples: Examples, **setting: Any) -> None:
         from sklearn import linear_model
@@ -43,7 +46,7 @@ class Ridge(Linear):
         ridge = linear_model.Ridge(setting["alpha"] * self.context.width, solver="cholesky", copy_X=False)
         ridge.fit(examples.features, np.where(examples.targets, 1, -1).astype(np.float32), examples.weights)
         weight, bias = np.atleast_2d(ridge.coef_), np.atleast_1d(ridge.intercept_)
-        if self.equalize:
+        if setting["equalize"]:
             known = examples.targets.any(axis=0)
             lengths = np.linalg.norm(weight, axis=1).clip(min=1e-12)
             weight = weight * (known * lengths[known].mean() / lengths)[:, None]

@@ -24,7 +24,7 @@ class Svm(Estimator):
     Each pair of classes has a machine. A class's score is its worst margin against any other.
     """
 
-    most_windows = 20_000
+    most_windows = 12_000
     vectors: Tensor
     gamma: Tensor
     coefficients: Tensor
@@ -77,5 +77,7 @@ class Svm(Estimator):
         kernel = torch.exp(-self.gamma * squared_distances(features, self.vectors))
         if self.context.multilabel:
             return kernel @ self.coefficients + self.intercepts[:, 0]
-        pulls = (kernel[:, None] * self.owners) @ self.coefficients  # [batch, class, against]
+        pulls = torch.stack(
+            [(kernel * own) @ self.coefficients for own in self.owners], 1
+        )  # [batch, class, against]
         return (pulls - pulls.transpose(1, 2) + self.intercepts).amin(2)

@@ -97,8 +97,8 @@ class Timm(Encoder):
         maps = maps.permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
         height = maps.shape[2]
         if self.bands and self.bands < height:
-            averages = functional.adaptive_avg_pool1d(torch.eye(height, device=maps.device), self.bands)
-            maps = averages.T @ maps
+            averages = functional.adaptive_avg_pool1d(torch.eye(height), self.bands)  # MPS cannot.
+            maps = averages.T.to(maps) @ maps
         if maps.shape[2] % self.steps_per_column:
             raise SettingError("encoder.steps_per_column", f"must divide the map's {maps.shape[2]} bands.")
         return [maps.flatten(2).unflatten(2, (self.steps_per_column, -1)).flatten(1, 2).transpose(1, 2)]

@@ -1,7 +1,9 @@
 """Audio encoders from the transformers library."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +16,7 @@ from bioacoustic.errors import first_line, import_extra
 from bioacoustic.pipeline.base import Context, Signal
 from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
-from bioacoustic.storage import write_text
+from bioacoustic.storage import read_json, write_text
 from bioacoustic.validation import SettingError
 
 SHORTEST_SECONDS = 0.05
@@ -93,6 +95,10 @@ class Transformers(Pretrained):
             states = layer(states, None)
         return network.layer_norm(states)
 
+    def frozen_state(self) -> Any:
+        settings = [self.network.config.to_json_string(), self.extractor.to_json_string()]
+        return [super().frozen_state(), settings, version("transformers")]
+
     def save_files(self, folder: Path) -> None:
         write_text(folder / "config.json", self.network.config.to_json_string())
         write_text(folder / "preprocessor_config.json", self.extractor.to_json_string())
@@ -103,6 +109,9 @@ def _load(model: str, revision: str | None, layer: int | None, saved: Path | Non
     library = import_extra("transformers", "transformers")
     source = str(saved or model)
     where = {"local_files_only": True} if saved else {"revision": revision}
+    if saved and "backbone" in json.dumps(read_json(saved / "config.json")):
+        # The library looks a backbone up online, even when told to use local files.
+        raise SettingError("model", "its stored settings name another model to fetch.")
     with _loading(library, source):
         config = library.AutoConfig.from_pretrained(source, **where, **_PLAIN)
         extractor = library.AutoFeatureExtractor.from_pretrained(source, **where, **_NO_CODE)
