@@ -1,6 +1,7 @@
 """Classify and detect animal sounds, with a score you can believe."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from bioacoustic.registry import load_plugin, register
     from bioacoustic.training.fit import fit
     from bioacoustic.training.sweep import sweep
+
+# Both libraries report on their use unless told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use: torch alone would cost `--help` seconds.
 _HOMES = {

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import bioacoustic
 from bioacoustic.errors import InputError
-from bioacoustic.memory import reuse_freed_memory
+from bioacoustic.memory import tune_memory
 
 app = typer.Typer(
     help="Classify and detect animal sounds, with a score you can believe. Start with: bioacoustic fit crnn",
@@ -223,7 +223,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -
 
 
 def main() -> None:
-    reuse_freed_memory()
+    tune_memory()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for stream in (sys.stdout, sys.stderr):

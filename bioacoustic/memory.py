@@ -1,16 +1,19 @@
-"""Keeping freed memory for the next batch."""
+"""Memory policies for the whole process. The command line sets them; the Python API leaves them alone."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
-def reuse_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and every batch then pays to fault them in again.
-
-    This is a policy for the whole process, so the command line sets it and the Python API does not.
-    """
+def tune_memory() -> None:
+    # Importing torch makes a million objects that stay. By default they are searched for garbage
+    # again and again, and once more on the way out.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
+    # glibc hands large blocks back to the system at once, and every batch then pays to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_TRIM_THRESHOLD, 2**29), (_MMAP_THRESHOLD, 2**27), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)

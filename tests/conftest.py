@@ -2,6 +2,8 @@ import os
 
 # Test workers run side by side, so each keeps to one thread. Libraries read this as they are imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Some tests import onnxruntime before the package can say this.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from pathlib import Path
 

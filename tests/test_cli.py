@@ -30,6 +30,12 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy", "pandas", "pydantic"} & set(imported)
 
 
+def test_importing_the_package_turns_off_its_libraries_telemetry():
+    clean = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    script = "import bioacoustic, os; print(os.environ['ORT_DISABLE_TELEMETRY'], os.environ['HF_HUB_DISABLE_TELEMETRY'])"
+    assert subprocess.check_output([sys.executable, "-c", script], env=clean).split() == [b"1", b"1"]
+
+
 def test_refused_input_is_one_message_and_status_2():
     result = run("audit", "no-such-table.csv")
     assert result.returncode == 2

@@ -1,6 +1,7 @@
 """Running Lightning's Trainer: quietly, with a progress bar, and so that it can be resumed."""
 
 import copy
+import gc
 import io
 import logging
 import time
@@ -38,6 +39,7 @@ def train_by_gradient(
     checkpoint: Path,
 ) -> tuple[Curves, int]:
     """Train `network` in place and leave it at its best epoch. Gives the curves and that epoch."""
+    gc.collect()  # The last Trainer and its optimiser refer to each other, and may hold gigabytes.
     device = network.device
     progress = torch.load(checkpoint, "cpu", weights_only=True) if checkpoint.is_file() else None
     descent = _Descent(train, validation, epochs, checkpoint, progress)

@@ -32,11 +32,12 @@ def test_a_files_scores_do_not_depend_on_its_company(run, tones):
 
 def test_a_long_clip_is_heard_to_its_end(run, tones):
     model = load_model(run)
-    call, rate = soundfile.read(tones / "high" / "0.wav")
-    noise = 0.1 * np.random.default_rng(0).standard_normal(5 * rate)
+    call, rate = soundfile.read(tones / "low" / "0.wav")
+    noise = 0.1 * np.random.default_rng(0).standard_normal(3 * rate)
     ending = noise.copy()
     ending[-len(call) :] = call
-    assert model.score(ending, rate)[0] > model.score(noise, rate)[0] + 0.02
+    low = model.classes.index("low")
+    assert model.score(ending, rate)[low] > 2 * model.score(noise, rate)[low]
 
 
 def test_bad_files_are_listed_and_take_no_other_files_scores(run, tones, tmp_path):
@@ -93,6 +94,7 @@ def test_a_model_needs_no_cache_data_or_training_library(run, tones, tmp_path, m
     monkeypatch.setenv("BIOACOUSTIC_CACHE", str(tmp_path / "cache"))
     script = (
         "import sys, bioacoustic\n"
+        "bioacoustic.load_recipe('best')\n"  # This imports timm, as opening some models does.
         "print(bioacoustic.predict(*sys.argv[1:]).table['predicted'][0], "
         "{'lightning', 'wandb', 'sklearn'} & set(sys.modules))"
     )

@@ -24,6 +24,7 @@ BRANCHES = {
 VARIANTS = {
     "timm": [TRUNK, TRUNK | {"trainable": "last_block", "size": [32, 32]}],
     "parallel": [{"branches": {"a": BRANCHES["a"]}}, {"branches": BRANCHES}],
+    "vit": [{"model": "vit_tiny_patch16_224", "pretrained": False, "layer": 1}],
     "lstm": [{}, {"bidirectional": True, "attention": True}],
     "gru": [{}, {"bidirectional": True, "shortcut": True, "project": 8}],
     "mel_pcen": [{}, {"highpass_hz": 300}],

@@ -1,5 +1,7 @@
 """Fetching a network from timm, with one clear error when that fails."""
 
+import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +9,18 @@ from bioacoustic.errors import first_line, suggest
 from bioacoustic.validation import SettingError
 
 
-def check_source(model: str, weights: str | None = None) -> None:
-    import timm
+def _import_timm() -> Any:
+    """timm imports W&B if it can, for a training script that we do not use. That alone takes a second."""
+    hidden = sys.modules.setdefault("wandb", None) is None  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("timm")
+    finally:
+        if hidden:
+            del sys.modules["wandb"]
 
+
+def check_source(model: str, weights: str | None = None) -> None:
+    timm = _import_timm()
     # A prefix such as `hf-hub:` would let a saved model reach the network.
     if ":" in model or not timm.is_model(model):
         hint = suggest(model, timm.list_models()).partition("Choices")[0]
@@ -20,8 +31,7 @@ def check_source(model: str, weights: str | None = None) -> None:
 
 def create_network(model: str, pretrained: bool, weights: str | None, **options: Any) -> Any:
     """The network, for grey images."""
-    import timm
-
+    timm = _import_timm()
     check_source(model)
     overlay = {"file": weights, "custom_load": False} if pretrained and weights else None
     try:
