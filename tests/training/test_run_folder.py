@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bioacoustic import InputError, fit, load_model
+from bioacoustic import InputError, fit, load_model, load_run, sweep
 from bioacoustic.training.learner import Learner
 from bioacoustic.training.run_folder import claimed
 
@@ -119,6 +119,19 @@ def test_ctrl_c_loses_no_epoch_and_changes_no_prediction(
     assert started[epoch] == started[epoch - 1] > 0
     assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
     assert load_model(resumed.folder).fingerprint == load_model(undisturbed.folder).fingerprint
+
+
+def test_a_killed_sweep_resumes(small_recipe, undisturbed, tmp_path):
+    out, settings = tmp_path / "sweep", [*GRADIENT, "seed=0,1"]
+    command = [sys.executable, "-m", "bioacoustic", "sweep", small_recipe, *settings, "--out", out]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not any(out.glob("*/*/*.fold")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert len(sweep(small_recipe, settings, out).table) == 2
+    resumed = load_run(out / "small_seed-0").predictions.scores
+    np.testing.assert_allclose(resumed, undisturbed.predictions.scores, atol=1e-7)  # Through a CSV.
 
 
 @pytest.mark.parametrize("interrupt", [False, True], ids=["killed", "ctrl-c"])
