@@ -12,6 +12,7 @@ import soundfile
 import torch
 
 from bioacoustic import Context, load_recipe, registry
+from bioacoustic.memory import tune_memory
 from bioacoustic.pipeline.network import CPU_BATCH
 from bioacoustic.pipeline.padding import full
 
@@ -53,4 +54,5 @@ def train(table: str, steps: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    tune_memory()  # As the command line does.
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

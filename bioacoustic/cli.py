@@ -224,6 +224,8 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -
 
 def main() -> None:
     tune_memory()
+    # Idle NumPy threads would otherwise spin on the cores that torch needs next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for stream in (sys.stdout, sys.stderr):

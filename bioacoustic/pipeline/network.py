@@ -17,7 +17,7 @@ from bioacoustic.registry import Spec
 from bioacoustic.settings import DataSettings
 
 MAX_WEIGHTS = 1_000_000_000
-CPU_BATCH, ACCELERATOR_BATCH = 8, 64
+CPU_BATCH, ACCELERATOR_BATCH = 16, 64
 """Full windows computed at once. A CPU is fastest while a batch stays in its caches."""
 
 

@@ -19,7 +19,7 @@ from bioacoustic.inference.detection.merge import Event, merge_windows
 if TYPE_CHECKING:
     from bioacoustic.inference.model import Model
 
-BATCH_WINDOWS = 16
+BATCH_WINDOWS = 32
 BACKGROUND_NAMES = frozenset(
     {"ambient", "ambient noise", "background", "background noise", "noise", "silence"}
 )
