@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -100,7 +100,7 @@ def detect(
     model: Model,
     audio: Audio,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
-    format: Annotated[str, Option(help="csv, raven or audacity.")] = "csv",
+    format: Annotated[Literal["csv", "raven", "audacity"], Option(help="Besides detections.csv.")] = "csv",
     threshold: Annotated[
         float | None, Option(help="The lowest score to report. Default: the model's.")
     ] = None,

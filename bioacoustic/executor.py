@@ -93,7 +93,7 @@ def _in_processes(function: Callable[[Job], Result], jobs: Iterable[Job], worker
     try:
         # The lifeline closes first, so an error or Ctrl-C does not wait for the jobs that are running.
         with theirs, ProcessPoolExecutor(workers, spawn, end_with, (theirs,)) as pool, lifeline:
-            yield from _in_order(partial(pool.submit, function), jobs, lambda: workers)
+            yield from _in_order(lambda job: pool.submit(function, job), jobs, lambda: workers)
     except BrokenProcessPool:
         raise InputError(
             f"A worker process died. If memory ran out, use fewer --workers. {_RESUME} "

@@ -24,8 +24,8 @@ Overrides = Iterable[str] | Mapping[str, Any]
 # Paths, patterns and column names are taken as typed: YAML would read `[A-Z]+` as a list and `007` as 7.
 TEXT_KEYS = {
     f"{section}.{name}"
-    for section, schema in {"data": DataSettings, "wandb": WandbSettings}.items()
-    for name, field in schema.model_fields.items()
+    for section, fields in {"data": DataSettings.model_fields, "wandb": WandbSettings.model_fields}.items()
+    for name, field in fields.items()
     if field.annotation == str | None
 }
 

@@ -32,7 +32,9 @@ def test_help_imports_nothing_heavy():
 
 def test_importing_the_package_turns_off_its_libraries_telemetry():
     clean = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
-    script = "import bioacoustic, os; print(*(os.environ[f'{n}_DISABLE_TELEMETRY'] for n in ['ORT', 'HF_HUB']))"
+    script = (
+        "import bioacoustic, os; print(*(os.environ[f'{n}_DISABLE_TELEMETRY'] for n in ['ORT', 'HF_HUB']))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], env=clean).split() == [b"1", b"1"]
 
 

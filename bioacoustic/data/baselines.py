@@ -45,7 +45,7 @@ def _background_scores(
             train, MAX_TRAINING_CLIPS, replace=False, p=chance / chance.sum()
         )
     known = floor[train].astype(float)
-    varying = max(np.count_nonzero(np.ptp(known, axis=0)), 1)
+    varying = max(int(np.count_nonzero(np.ptp(known, axis=0))), 1)
     prior = targets[train].mean(axis=0)
     model = make_pipeline(StandardScaler(), KernelRidge(alpha=0.1, kernel="rbf", gamma=3 / varying))
     model.fit(known, targets[train] - prior)

@@ -40,7 +40,7 @@ _FACTS = {
     "silent": bool,
     "clipped": bool,
 }
-_UNMEASURED = {
+_UNMEASURED: dict[str, np.ndarray] = {
     "facts": np.zeros(len(_FACTS)),
     "floor": np.full(len(_BAND_EDGES_HZ) - 1, _NO_SOUND_DB, np.float32),
     "content": np.zeros(16, np.uint8),

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -27,7 +28,7 @@ _WIDE_FONTS = ["Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Arial Unicode M
 def style() -> Iterator[None]:
     """Draw and save figures inside this. Text is never read as mathematics."""
     installed = set(font_manager.get_font_names())
-    settings = {
+    settings: dict[Any, Any] = {
         "font.family": ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)],
         "font.size": 9,
         "text.parse_math": False,

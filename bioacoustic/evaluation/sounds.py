@@ -103,7 +103,10 @@ def picture(sound: Excerpt) -> Picture:
     wave, starts = _unit_peak(sound.samples), columns * len(sound.samples) // PICTURE_WIDTH
     middle = _WAVEFORM_HEIGHT / 2 - 1
     for x, top, bottom in zip(
-        columns, np.maximum.reduceat(wave, starts), np.minimum.reduceat(wave, starts), strict=True
+        range(PICTURE_WIDTH),
+        np.maximum.reduceat(wave, starts),
+        np.minimum.reduceat(wave, starts),
+        strict=True,
     ):
         pen.line([x, middle * (1 - top), x, middle * (1 - bottom)], BLUE)
     if sound.attention is not None:
@@ -111,7 +114,7 @@ def picture(sound: Excerpt) -> Picture:
         order = np.argsort(times)
         seconds = sound.offset + (columns + 0.5) / PICTURE_WIDTH * sound.seconds
         for x, level in enumerate(np.interp(seconds, times[order], _unit_peak(weights)[order])):
-            pen.line([x, height, x, height - level * (_ATTENTION_HEIGHT - 3)], ORANGE)
+            pen.line([x, height, x, height - float(level) * (_ATTENTION_HEIGHT - 3)], ORANGE)
 
     time = f"{sound.clip_seconds:.3g} s"
     if sound.seconds < sound.clip_seconds:

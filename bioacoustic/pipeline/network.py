@@ -1,7 +1,7 @@
 """The whole pipeline, from windows of audio to calibrated class scores."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -18,7 +18,8 @@ from bioacoustic.settings import DataSettings
 
 MAX_WEIGHTS = 1_000_000_000
 CPU_BATCH, ACCELERATOR_BATCH = 16, 64
-"""Full windows computed at once. A CPU is fastest while a batch stays in its caches."""
+"""Windows of the usual length that are computed at once: more of shorter ones, fewer of longer."""
+USUAL_SAMPLES = 3 * 44_100
 
 
 class Network(Chain):
@@ -68,7 +69,7 @@ class Network(Chain):
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
         while order:
-            count = min(room * self.context.window // len(windows[order[0]]), 4 * room)
+            count = np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room)
             positions, order = order[:count], order[count:]
             yield positions, pad([torch.tensor(windows[position]) for position in positions]).to(self.device)
 
@@ -103,7 +104,11 @@ def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     key = "train.device"
     if name == "auto":
         key, name = "BIOACOUSTIC_DEVICE", os.environ.get("BIOACOUSTIC_DEVICE") or "auto"

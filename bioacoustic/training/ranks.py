@@ -82,7 +82,8 @@ def _start_helpers(train: TrainSettings, cleanup: ExitStack) -> None:
     spawn = multiprocessing.get_context("spawn")
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     meeting = Path(folder, "ranks").as_uri()
-    helpers, lifelines = [], []
+    helpers: list[multiprocessing.process.BaseProcess] = []
+    lifelines = []
 
     @cleanup.callback
     def stop() -> None:

@@ -66,6 +66,13 @@ def test_the_svm_scores_each_class_by_its_worst_margin_in_scikit_learns():
     )
 
 
+def test_a_two_class_svm_gives_scikit_learns_margin():
+    train, labels, test = problem(2)
+    ours = logits({"name": "svm"}, train, np.eye(2, dtype=bool)[labels], test)
+    margin = reference(SVC(C=10), train, labels).decision_function(test)
+    np.testing.assert_allclose(ours.T, np.minimum([-margin, margin], 5), atol=0.01)
+
+
 def test_a_multilabel_svm_is_one_machine_a_label():
     train, labels, test = problem(3)
     ours = logits({"name": "svm"}, train, (labels == 1)[:, None], test, multilabel=True)

@@ -4,16 +4,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bioacoustic import console
 from bioacoustic.audio.decode import probe
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.search import Search, search_recording
+from bioacoustic.inference.model import Model, load_model
 from bioacoustic.storage import digest, read_json, write_json
-
-if TYPE_CHECKING:
-    from bioacoustic.inference.model import Model
 
 # Raise this when the same model and settings would give other events.
 _VERSION = 1
@@ -34,7 +31,7 @@ class Searched:
 @dataclass(frozen=True)
 class Job:
     recording: Path
-    model: "Model | Path"
+    model: Model | Path
     """A path spares each worker from being sent the weights with every recording."""
     fingerprint: str
     search: Search
@@ -79,9 +76,7 @@ class Job:
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path, fingerprint: str) -> "Model":
-    from bioacoustic.inference.model import load_model
-
+def _load(path: Path, fingerprint: str) -> Model:
     model = load_model(path)
     if model.fingerprint != fingerprint:
         raise InputError(f"{path} changed while it was in use. Run the command again.")

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,7 @@ from bioacoustic.audio.decode import stream
 from bioacoustic.audio.scanning import scan
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
-
-if TYPE_CHECKING:
-    from bioacoustic.inference.model import Model
+from bioacoustic.inference.model import Model
 
 BATCH_WINDOWS = 32
 BACKGROUND_NAMES = frozenset(
@@ -36,7 +33,7 @@ class Search:
     """In samples at the model's rate."""
 
     @classmethod
-    def plan(cls, model: "Model", threshold: float | None = None, hop: float | None = None) -> "Search":
+    def plan(cls, model: Model, threshold: float | None = None, hop: float | None = None) -> "Search":
         if threshold is not None and not 0 < threshold <= 1:
             raise InputError(f"The threshold is {threshold:g}, but must be above 0 and at most 1.")
         shortest, longest = 1 / model.sample_rate, model.window / model.sample_rate
@@ -72,7 +69,7 @@ class Hits:
 
 
 def search_recording(
-    model: "Model", path: Path, search: Search, advance: Callable[[float], None] = lambda seconds: None
+    model: Model, path: Path, search: Search, advance: Callable[[float], None] = lambda seconds: None
 ) -> Hits:
     """Score every window of the recording. `advance` is told of each stretch of seconds that is done."""
     rate = model.sample_rate
@@ -98,7 +95,7 @@ def search_recording(
     return Hits({name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}, search.hop / rate, reached)
 
 
-def _batches(model: "Model", path: Path, hop: int) -> Generator[list[tuple[int, np.ndarray]]]:
+def _batches(model: Model, path: Path, hop: int) -> Generator[list[tuple[int, np.ndarray]]]:
     windows: Iterator[tuple[int, np.ndarray]] = scan(
         stream(path, model.sample_rate, model.channel), model.window, hop
     )

@@ -1,6 +1,5 @@
 """A support vector machine with an RBF kernel."""
 
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -47,23 +46,21 @@ class Svm(Estimator):
         present = examples.targets.any(axis=0)
         intercepts = np.where(present, 5.0, -5.0)[:, None].repeat(1 if multilabel else classes, axis=1)
 
-        def machine(rows: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-            fitted = SVC(C=setting["c"], kernel="precomputed")
-            fitted.fit(kernel[np.ix_(rows, rows)], positive, examples.weights[rows])
-            return rows[fitted.support_], fitted.dual_coef_[0], fitted.intercept_[0]
-
+        machine = SVC(C=setting["c"], kernel="precomputed")
+        known = np.flatnonzero(present)
         if multilabel:
-            for label in np.flatnonzero(present & ~examples.targets.all(axis=0)):
-                support, duals, intercepts[label] = machine(
-                    np.arange(len(labels)), examples.targets[:, label]
-                )
-                coefficients[support, label] = duals
-        else:
-            for first, second in combinations(np.flatnonzero(present), 2):
-                rows = np.flatnonzero((labels == first) | (labels == second))
-                support, duals, intercept = machine(rows, labels[rows] == first)
-                coefficients[support, np.where(labels[support] == first, second, first)] = np.abs(duals)
-                intercepts[first, second], intercepts[second, first] = intercept, -intercept
+            for label in known[~examples.targets[:, known].all(axis=0)]:
+                machine.fit(kernel, examples.targets[:, label], examples.weights)
+                coefficients[machine.support_, label] = machine.dual_coef_[0]
+                intercepts[label] = machine.intercept_
+        elif len(known) > 1:
+            support = machine.fit(kernel, labels, examples.weights).support_
+            # libsvm lists a vector's coefficients against every class but its own, and pairs in this order.
+            rivals = np.stack([known[known != label] for label in labels[support]])
+            coefficients[support[:, None], rivals] = np.abs(machine.dual_coef_.T)
+            first, second = known[np.array(np.triu_indices(len(known), 1))]
+            intercepts[first, second] = machine.intercept_ * (-1 if len(known) == 2 else 1)
+            intercepts[second, first] = -intercepts[first, second]
         used = coefficients.any(axis=1)
         self.keep(
             vectors=examples.features[used],

@@ -1,7 +1,7 @@
 """What encoders share that wrap a frozen audio model with a sample rate and a window of its own."""
 
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import torchaudio
@@ -56,7 +56,7 @@ class Pretrained(Encoder):
         count = 1 if self.one_piece else _ceiling(samples, self.longest)
         size = _ceiling(samples, count)
         pieces = functional.pad(waves, (0, count * size - samples)).reshape(batch * count, size)
-        padded = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
+        padded: Any = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
         steps = self.embed(functional.pad(pieces, (0, padded - size)))
         if (
             self.shortest == self.longest and steps.shape[1] > 1
