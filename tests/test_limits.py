@@ -4,6 +4,7 @@ import struct
 import subprocess
 import sys
 
+import openpyxl
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these caps")
@@ -31,6 +32,11 @@ def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(small_recipe,
     for depth in range(30):
         (tmp_path / f"{depth}.yaml").write_text(f"extends: {depth + 1}.yaml", encoding="utf-8")
     (tmp_path / "rows.csv").write_text("file,label\n" + "a.wav,b\n" * 3_000_000, encoding="utf-8")
+    wide = "file,label," + ",".join(map(str, range(19_000))) + "\n" + "a.wav,b\n" * 50_000
+    (tmp_path / "wide.csv").write_text(wide, encoding="utf-8")
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "file", "stray"
+    book.save(tmp_path / "corner.xlsx")
     header = struct.pack(
         "<4sI4s4sIHHIIHH4sI", b"RIFF", 44, b"WAVE", b"fmt ", 16, 1, 1, 2**30, 2**31, 2, 16, b"data", 8
     )
@@ -41,6 +47,8 @@ def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(small_recipe,
         "aliases.yaml": "10,000 values",
         "0.yaml": "16 recipes deep",
         f"{small_recipe}\tdata.path=rows.csv": "rows.csv",
+        f"{small_recipe}\tdata.path=wide.csv": "100,000,000 cells",
+        f"{small_recipe}\tdata.path=corner.xlsx": "limit",
         f"{small_recipe}\tdata.path=rates": "1.wav",
         f"{small_recipe}\tdata.window=3000": "data.window",
         f"{small_recipe}\tdata.window=60\tfrontend.hop=1": "frontend.hop",

@@ -4,19 +4,22 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from bioacoustic.errors import InputError, listing
 from bioacoustic.storage import from_text_cell
 
 MAX_TABLE_BYTES = 256_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_CELLS = 100_000_000
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 20_000
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".ods"})
@@ -65,26 +68,33 @@ def read_sheet(path: str | Path, known_columns: Iterable[str]) -> pd.DataFrame:
     path, names = Path(path), list(dict.fromkeys(known_columns))
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         sheets = _read_workbook(path)
-        name, header = _find_header({name: _sheet_rows(sheet) for name, sheet in sheets.items()}, names, path)
-        separator, every_row = None, _sheet_rows(sheets[name])
+        name, header = _find_header(sheets, names, path)
+        separator, every_row = None, iter(sheets[name])
     else:
         text = read_text(path)
         separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, names, path)
         every_row = _text_rows(text, separator, path)
     # The header is read again with the rows, because its cells may hold line breaks.
     header, *rows = list(islice((row for row in every_row if row[0] >= header[0]), MAX_ROWS + 2)) or [header]
-    if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS:
-        raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns.")
-    table = _table(header[1], rows, set(map(_plain, names)), path)
+    if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS or len(rows) * len(header[1]) > MAX_CELLS:
+        raise InputError(
+            f"{path} is over the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
+        )
+    table = _table(header[1], rows, set(map(_column_key, names)), path)
     table.attrs["separator"] = separator
     return table
 
 
 def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
     """The column with the first of these names that the table has, ignoring case, spaces and punctuation."""
-    columns = {_plain(column): column for column in reversed(table.columns)}
+    columns = {_column_key(column): column for column in reversed(table.columns)}
     return next(
-        (name if name in table else columns[_plain(name)] for name in names if _plain(name) in columns), None
+        (
+            name if name in table else columns[_column_key(name)]
+            for name in names
+            if _column_key(name) in columns
+        ),
+        None,
     )
 
 
@@ -123,7 +133,7 @@ def numbers(table: pd.DataFrame, column: str, path: str | Path) -> np.ndarray:
     return values
 
 
-def _plain(name: str) -> str:
+def _column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
 
 
@@ -138,12 +148,12 @@ def _read_bytes(path: Path) -> bytes:
     return content
 
 
-def _find_header(readings: dict[str, Iterator[Row]], names: list[str], path: Path) -> tuple[str, Row]:
+def _find_header(readings: Mapping[str, Iterable[Row]], names: list[str], path: Path) -> tuple[str, Row]:
     """Of several ways to read a file, the one whose top has the best header, and that header."""
-    known = set(map(_plain, names))
+    known = set(map(_column_key, names))
     candidates = [
         (
-            (len(known.intersection(map(_plain, cells[:MAX_COLUMNS]))), -line, len(cells)),
+            (len(known.intersection(map(_column_key, cells[:MAX_COLUMNS]))), -line, len(cells)),
             reading,
             (line, cells),
         )
@@ -192,21 +202,41 @@ def _trimmed(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _read_workbook(path: Path) -> dict[str, pd.DataFrame]:
-    content = io.BytesIO(_read_bytes(path))
+def _read_workbook(path: Path) -> dict[str, list[Row]]:
+    """The rows of each sheet. A small file can stand for a vast sheet, so the limits are on what it holds."""
+    content = _read_bytes(path)
+    sheets, cells = {}, 0
     try:
-        return pd.read_excel(
-            content, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine"
-        )
-    except CalamineError as error:
+        if _unpacked_bytes(content) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB once unpacked.")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in (sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            cells += (sheet.end[0] + 1) * sheet.width if sheet.end else 0
+            if cells > MAX_CELLS:
+                raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells, counting empty ones.")
+            sheets[name] = list(_sheet_rows(sheet))
+    except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again, or as CSV.") from error
+    return sheets
 
 
-def _sheet_rows(sheet: pd.DataFrame) -> Iterator[Row]:
-    for line, cells in enumerate(sheet.fillna("").to_numpy().tolist(), start=1):
-        cells = [re.sub(r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1", cell.strip()) for cell in cells]
-        if any(cells):
+def _unpacked_bytes(content: bytes) -> int:
+    if not content.startswith(b"PK"):  # An .xls file is not compressed.
+        return len(content)
+    return sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+
+
+def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:
+    for line, values in enumerate(sheet.iter_rows(), start=1):
+        # One stray cell can bring a million empty rows, which are not worth turning into text.
+        if values.count("") < len(values) and any(cells := list(map(_cell_text, values))):
             yield line, cells
+
+
+def _cell_text(value: object) -> str:
+    """A workbook stores 12 as 12.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def _table(header: list[str], rows: list[Row], known: set[str], path: Path) -> pd.DataFrame:
@@ -221,6 +251,6 @@ def _table(header: list[str], rows: list[Row], known: set[str], path: Path) -> p
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(map(from_text_cell, header)):
         values = [from_text_cell(cells[position]) if position < len(cells) else "" for _, cells in rows]
-        if name and columns.setdefault(name, values) != values and _plain(name) in known:
+        if name and columns.setdefault(name, values) != values and _column_key(name) in known:
             raise InputError(f"{path} has two different columns named '{name}'. Rename or remove one.")
     return pd.DataFrame(columns, index=[line for line, _ in rows], dtype=object)

@@ -78,13 +78,16 @@ def test_workbooks(tmp_path):
         page.append(row)
     page.append(["b.wav", "NA", 2])
     page.append(["c.wav", 12, None])
+    page.append([None, 0, datetime.datetime(2021, 5, 3, 4, 5)])
+    book.create_sheet("empty")
     book.save(tmp_path / "t.xlsx")
     table = read_sheet(tmp_path / "t.xlsx", KNOWN)
-    assert table.index.tolist() == [4, 6, 7]
+    assert table.index.tolist() == [4, 6, 7, 8]
     assert table.to_numpy().tolist() == [
         ["a.wav", "007", "2021-05-03"],
         ["b.wav", "NA", "2"],
         ["c.wav", "12", ""],
+        ["", "0", "2021-05-03 04:05:00"],
     ]
 
 
@@ -109,11 +112,24 @@ def test_broken_tables_are_refused(tmp_path, text, cause):
         sheet(tmp_path, text)
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_TABLE_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_TABLE_BYTES"])
 def test_limits(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(sheets, limit, 2)
     with pytest.raises(InputError, match="over the limit"):
         sheet(tmp_path, "file,label,start\n" + "a.wav,orca,1\n" * 3)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_CELLS", 500), ("MAX_UNPACKED_BYTES", 50_000)])
+def test_a_workbook_is_limited_by_what_it_expands_to(tmp_path, monkeypatch, limit, value):
+    book = openpyxl.Workbook()
+    book.active.append(["file", "label"])
+    for _ in range(1000):
+        book.active.append(["a.wav", "orca"])
+    book.save(tmp_path / "t.xlsx")
+    assert (tmp_path / "t.xlsx").stat().st_size < 50_000
+    monkeypatch.setattr(sheets, limit, value)
+    with pytest.raises(InputError, match="over the limit"):
+        read_sheet(tmp_path / "t.xlsx", KNOWN)
 
 
 def column_of(folder, cells, separator):
