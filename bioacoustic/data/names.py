@@ -7,8 +7,12 @@ from bioacoustic.errors import InputError, listing
 
 
 def clean(name: str) -> str:
-    """The name as typed, but trimmed, and with accents stored one way (macOS has another)."""
-    return unicodedata.normalize("NFC", name).strip()
+    """The name as typed, but trimmed, and with accents stored one way (macOS has another).
+
+    Bytes of a file's name that are not text are spelt out, so that the name can be drawn and stored.
+    """
+    text = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def without_number(stem: str) -> str:

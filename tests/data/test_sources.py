@@ -1,3 +1,5 @@
+import os
+import sys
 import time
 import unicodedata
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 from bioacoustic.data import sources
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
+from bioacoustic.storage import write_csv
 
 
 @pytest.fixture
@@ -214,3 +217,12 @@ def test_real_folder_and_table_agree(shared_data):
 def test_onset_and_offset_cut_a_clip(table):
     clips = table("file,label,onset,offset\na.wav,orca,1,2.5\n")
     assert (column(clips, "start"), column(clips, "end")) == ([1], [2.5])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems store every name as Unicode")
+def test_names_in_another_encoding_than_the_systems_can_be_written_out(folder, tmp_path):
+    clips = folder(os.fsdecode(b"b\xe9luga/\xe9t\xe9.wav"), "orca/a.wav")
+    assert clips.classes == [r"b\xe9luga", "orca"]
+    assert Path(column(clips, "path")[0]).exists()
+    write_csv(tmp_path / "out.csv", clips.table)
+    assert len((tmp_path / "out.csv").read_text("utf-8").splitlines()) == 3
