@@ -29,6 +29,11 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def cause_of(error: BaseException) -> str:
+    """Our own message as it is, and any other error's with its type."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"

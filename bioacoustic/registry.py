@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, create_model
 
 from bioacoustic import console
-from bioacoustic.errors import InputError, suggest
+from bioacoustic.errors import InputError, cause_of, suggest
 from bioacoustic.settings import Section
 from bioacoustic.storage import digest, file_digest
 from bioacoustic.validation import SettingError, validate
@@ -127,11 +127,7 @@ def _load_installed() -> None:
             with _all_or_nothing():
                 point.load()
         except (Exception, SystemExit) as error:
-            console.note(f"The plugin '{point.name}' failed to load, and is left out: {_cause(error)}")
-
-
-def _cause(error: BaseException) -> str:
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            console.note(f"The plugin '{point.name}' failed to load, and is left out: {cause_of(error)}")
 
 
 def load_plugin(file: str | Path) -> None:
@@ -157,7 +153,7 @@ def load_plugin(file: str | Path) -> None:
         _unload(path)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         line = f" at line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"The plugin {file} failed to load{line}: {_cause(error)}") from error
+        raise InputError(f"The plugin {file} failed to load{line}: {cause_of(error)}") from error
 
 
 def load_only(files: list[Path]) -> None:

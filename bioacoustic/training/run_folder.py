@@ -1,5 +1,6 @@
 """Claiming a folder for a run, so that nothing in it is lost and an interrupted run can go on."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,17 +20,22 @@ _UNFINISHED = ".unfinished"
 
 def stored_identity(folder: Path) -> str | None:
     """What the finished or unfinished run in a folder was made from, if there is one."""
-    for record in (folder / "metrics.json", folder / _UNFINISHED / "run.json"):
-        if record.is_file():
-            content = read_json(record)
-            return content.get("identity") if isinstance(content, dict) else None
-    return None
+    return identity_in(folder / "metrics.json" if is_run(folder) else folder / _UNFINISHED / "run.json")
+
+
+def identity_in(record: Path) -> str | None:
+    """None if this JSON file is absent, or is not one of ours."""
+    content = read_json(record) if record.is_file() else None
+    return content.get("identity") if isinstance(content, dict) else None
 
 
 def default_folder(name: str, identity: str, stored: Callable[[Path], str | None] = stored_identity) -> Path:
-    """runs/NAME, or the first of runs/NAME-2, ... that is free or holds this very run."""
+    """Of runs/NAME, runs/NAME-2, ..., the one that holds this very run, or else the first that is free."""
+    for folder in sorted(RUNS.glob("*")):
+        if re.fullmatch(rf"{re.escape(name)}(-\d+)?", folder.name) and stored(folder) == identity:
+            return folder
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not folder.exists() or stored(folder) == identity)
+    return next(folder for folder in folders if not folder.exists())
 
 
 @contextmanager
@@ -66,7 +72,10 @@ def _refuse_if_taken(folder: Path, identity: str) -> None:
             f"{folder} holds {'a finished' if is_run(folder) else 'an unfinished'} run with another recipe, "
             "other data or another version. Choose another --out, or delete that folder."
         )
-    if taken := [name for name in OUTPUTS if (folder / name).exists()]:
+    taken = [name for name in OUTPUTS if (folder / name).exists()]
+    if not stored and any(path.name != "lock" and path.suffix != ".part" for path in work.glob("*")):
+        taken.append(_UNFINISHED)
+    if taken:
         raise InputError(
             f"{folder} already has {listing(taken)}, which a run would replace. Choose another --out."
         )

@@ -8,20 +8,20 @@ from typing import Any
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.errors import InputError, listing
+from bioacoustic.errors import InputError, cause_of, listing
 from bioacoustic.evaluation.compare import Comparison, compare
 from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.evaluation.sweep_plot import plot_sweep
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import load_model
 from bioacoustic.recipe import Recipe
-from bioacoustic.storage import digest, read_json, write_json
+from bioacoustic.storage import digest, write_json
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fit import fit_recipe
 from bioacoustic.training.grid import MAX_TRIALS, Point, Space, Trial
 from bioacoustic.training.holdout import score_set_aside
 from bioacoustic.training.ranks import check_ranks
-from bioacoustic.training.run_folder import default_folder
+from bioacoustic.training.run_folder import default_folder, identity_in
 from bioacoustic.training.search import search
 
 TABLE, PLOT, RECORD = "sweep.csv", "sweep.png", "sweep.json"
@@ -84,7 +84,7 @@ def sweep(
 
     experiment = Experiment.on_data(planned[0].recipe)  # A fault in the data is told once, not by each trial.
     identity = digest([trial.recipe.model_dump(mode="json") for trial in planned], experiment.fingerprint)
-    folder = default_folder("sweep", identity, _stored_identity) if out is None else Path(out)
+    folder = default_folder("sweep", identity, _stored_identity) if out is None else Path(out).expanduser()
     _claim(folder, identity)
     runs = _Runs(folder, space, workers, cluster)
     if trials:
@@ -109,19 +109,18 @@ def _check(recipe: Recipe, spread: bool) -> None:
 
 
 def _stored_identity(folder: Path) -> str | None:
-    record = read_json(folder / RECORD) if (folder / RECORD).is_file() else None
-    return record.get("identity") if isinstance(record, dict) else None
+    return identity_in(folder / RECORD)
 
 
 def _claim(folder: Path, identity: str) -> None:
     """A sweep may add to an earlier one's folder, and replaces only its summary."""
-    taken = [name for name in (TABLE, PLOT, RECORD) if (folder / name).exists()]
-    if taken and not _stored_identity(folder):
+    if _stored_identity(folder):
+        return
+    if taken := [name for name in (TABLE, PLOT, RECORD) if (folder / name).exists()]:
         raise InputError(
             f"{folder} already has {listing(taken)}, which a sweep would replace. Choose another --out."
         )
-    if not _stored_identity(folder):
-        write_json(folder / RECORD, {"identity": identity})
+    write_json(folder / RECORD, {"identity": identity})
 
 
 @dataclass
@@ -172,6 +171,8 @@ class _Runs:
                 comparison.headline,
                 self.folder / PLOT,
             )
+        else:
+            (self.folder / PLOT).unlink(missing_ok=True)  # An earlier sweep's would pass for this one's.
         return comparison
 
 
@@ -181,5 +182,5 @@ def _fit_trial(job: tuple[Recipe, Path]) -> float | str:
     try:
         metrics = fit_recipe(recipe, folder.name, folder).metrics
     except Exception as error:  # Running out of memory, say, must not cost the other trials.
-        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return cause_of(error)
     return float(metrics[metrics["headline"]] or 0)

@@ -46,6 +46,19 @@ def test_unfinished_damaged_and_newer_runs_are_refused(tmp_path, make_prediction
         load_run(run.folder)
 
 
+def test_opening_a_run_reads_no_environment_and_runs_no_code(
+    tmp_path, make_predictions, make_run, monkeypatch
+):
+    monkeypatch.setenv("SECRET", "hunter2")
+    run = make_run(tmp_path / "run", make_predictions(), recipe={"data": {"label": "${oc.env:SECRET}"}})
+    assert load_run(run.folder).recipe["data"]["label"] == "${oc.env:SECRET}"
+    code = f"seed: !!python/object/apply:os.mkdir ['{tmp_path / 'ran'}']"
+    (run.folder / "recipe.yaml").write_text(code, encoding="utf-8")
+    with pytest.raises(InputError, match="not valid YAML"):
+        load_run(run.folder)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_suspects_are_the_clips_whose_labels_were_swapped(make_predictions):
     predictions = make_predictions(skill=8)
     predictions.targets[[0, 1]] = predictions.targets[[1, 0]]

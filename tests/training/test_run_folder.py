@@ -12,7 +12,7 @@ import pytest
 
 from bioacoustic import InputError, fit, load_model, load_run, sweep
 from bioacoustic.training.learner import Learner
-from bioacoustic.training.run_folder import claimed
+from bioacoustic.training.run_folder import claimed, default_folder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -48,6 +48,23 @@ def test_a_users_file_with_a_runs_name_is_kept(small_recipe, tmp_path, name):
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
 
+def test_a_users_folder_with_the_name_of_work_in_progress_is_kept(tmp_path):
+    (tmp_path / ".unfinished").mkdir()
+    (tmp_path / ".unfinished" / "thesis.txt").write_bytes(b"mine")
+    with pytest.raises(InputError, match=r"already has \.unfinished"), claimed(tmp_path, "run"):
+        pass
+    assert contents(tmp_path) == {tmp_path / ".unfinished" / "thesis.txt": b"mine"}
+
+
+def test_a_fit_killed_before_its_first_record_leaves_the_folder_free(tmp_path):
+    (tmp_path / ".unfinished").mkdir()
+    for name in ("lock", ".0123456789ab.part"):
+        (tmp_path / ".unfinished" / name).touch()
+    with claimed(tmp_path, "run"):
+        pass
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_renamed_clip_makes_another_run(small_recipe, tones, tmp_path):
     audio = shutil.copytree(tones, tmp_path / "audio")
     fit(small_recipe, {"data.path": audio}, tmp_path / "run")
@@ -62,6 +79,16 @@ def test_without_out_each_different_run_gets_its_own_folder(small_recipe, tmp_pa
     assert names == ["runs/small", "runs/small-2", "runs/small"]
 
 
+def test_without_out_a_run_is_found_again_after_an_earlier_one_is_deleted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for identity in ("first", "second"):
+        with pytest.raises(KeyboardInterrupt), claimed(default_folder("crnn", identity), identity):
+            raise KeyboardInterrupt
+    shutil.rmtree("runs/crnn")
+    assert default_folder("crnn", "second") == Path("runs/crnn-2")
+    assert default_folder("crnn", "third") == Path("runs/crnn")
+
+
 def test_two_fits_cannot_write_one_folder(tmp_path):
     with claimed(tmp_path, "same"), pytest.raises(InputError, match="Another fit"), claimed(tmp_path, "same"):
         pass
@@ -71,6 +98,20 @@ def test_a_folder_that_cannot_be_made_is_named(small_recipe, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"Cannot write to .*file"):
         fit(small_recipe, out=tmp_path / "file" / "run")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a folder's mode means nothing on Windows")
+def test_a_read_only_folder_is_named_and_left_empty(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o555)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # Root may write anywhere.
+    try:
+        with pytest.raises(InputError, match="Cannot write to run: Permission"), claimed(Path("run"), "run"):
+            pass
+    finally:
+        os.seteuid(user)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_full_disk_leaves_nothing_that_looks_whole_and_the_run_goes_on_later(
@@ -119,6 +160,22 @@ def test_ctrl_c_loses_no_epoch_and_changes_no_prediction(
     assert started[epoch] == started[epoch - 1] > 0
     assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
     assert load_model(resumed.folder).fingerprint == load_model(undisturbed.folder).fingerprint
+
+
+def test_ctrl_c_stops_a_sweep_and_is_not_taken_for_a_failed_trial(
+    small_recipe, tmp_path, monkeypatch, capsys
+):
+    def interrupt(result):
+        if result.recipe["seed"] == 1:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("bioacoustic.training.fit.write_report", interrupt)
+        sweep(small_recipe, ["seed=0,1"], tmp_path)
+    assert not (tmp_path / "sweep.csv").exists()
+    assert len(sweep(small_recipe, ["seed=0,1"], tmp_path).table) == 2
+    notes = capsys.readouterr().err
+    assert "already holds this run" in notes and "3 of 3 folds are finished" in notes
 
 
 def test_a_killed_sweep_resumes(small_recipe, undisturbed, tmp_path):

@@ -68,6 +68,13 @@ def test_the_users_own_table_is_not_replaced(small_recipe):
     assert Path("sweep.csv").read_text(encoding="utf-8") == "mine"
 
 
+def test_an_earlier_sweeps_plot_does_not_stay_beside_a_new_table(small_recipe):
+    Path("sweep.json").write_text('{"identity": "earlier"}', encoding="utf-8")
+    Path("sweep.png").touch()
+    sweep(small_recipe, out=".")
+    assert Path("sweep.csv").exists() and not Path("sweep.png").exists()
+
+
 def test_a_search_keeps_to_its_budget_and_a_larger_one_fits_only_what_is_new(small_recipe, no_plot, capsys):
     first = sweep(small_recipe, ["classifier.alpha=0.001..100"], trials=2)
     more = sweep(small_recipe, ["classifier.alpha=0.001..100"], trials=3)
