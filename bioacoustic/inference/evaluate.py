@@ -18,7 +18,8 @@ from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_detections
 from bioacoustic.inference.model import Model, ModelSource, decide, load_model
-from bioacoustic.overrides import Overrides, data_settings
+from bioacoustic.overrides import Overrides, data_settings, parse_overrides
+from bioacoustic.settings import DataSettings
 
 # How the training data were labelled applies to new data too, unless overridden.
 _INHERITED = {
@@ -31,6 +32,7 @@ _INHERITED = {
     "annotated",
     "channel",
 }
+_LABEL_SOURCES = {"label", "label_pattern", "label_level"}
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,7 @@ def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) ->
     `overrides` are `data.` settings, such as `data.label=species`.
     """
     model = load_model(model)
-    settings = data_settings(data, overrides, **model.data.model_dump(include=_INHERITED))
-    if Path(data).is_dir() and not is_annotated(settings):  # Folders have no label column.
-        settings = data_settings(data, overrides, **model.data.model_dump(include=_INHERITED - {"label"}))
+    settings = _settings(model, Path(data).expanduser(), parse_overrides(overrides))
     if is_annotated(settings):
         return evaluate_detections(model, settings)
     clips = read_clips(settings)
@@ -70,6 +70,16 @@ def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) ->
         notes.append(f"The model does not know {listing(unknown)}. Those clips count as errors.")
     meaning = "The score is believable only if the model was fitted on other recordings than these."
     return Evaluation(measure(predictions) | {"notes": notes, "meaning": meaning}, predictions, failed)
+
+
+def _settings(model: Model, data: Path, overrides: dict[str, Any]) -> DataSettings:
+    inherited = _INHERITED
+    if any(overrides.get(f"data.{key}") for key in _LABEL_SOURCES):
+        inherited = inherited - _LABEL_SOURCES
+    settings = data_settings(data, overrides, **model.data.model_dump(include=inherited))
+    if data.is_dir() and not is_annotated(settings):  # Folders have no label column.
+        return data_settings(data, overrides, **model.data.model_dump(include=inherited - {"label"}))
+    return settings
 
 
 def _predictions(model: Model, clips: ClipSet, scores: np.ndarray) -> Predictions:
