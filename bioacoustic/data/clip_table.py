@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data import columns
-from bioacoustic.data.locate import locate
+from bioacoustic.data.locate import audio_folder, locate
 from bioacoustic.data.names import clean, from_names
 from bioacoustic.data.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet
 from bioacoustic.errors import InputError, listing
@@ -38,7 +38,7 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     labels = from_names(files, "label", settings.label_pattern, settings.label_level)
     if labels is None:
         labels = list(map(clean, sheet[_label_column(sheet, settings.label, path, notes)].tolist()))
-    paths = locate(files, _audio_folder(path, settings), notes)
+    paths = locate(files, audio_folder(path, settings), notes)
     rows = pd.DataFrame({"file": files, "path": paths, "start": starts, "end": ends, "label": labels})
 
     groups = from_names(files, "group", settings.group_pattern, settings.group_level)
@@ -97,12 +97,3 @@ def _times(sheet: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:
             "Times are seconds from the start of the file."
         )
     return starts, ends
-
-
-def _audio_folder(path: Path, settings: DataSettings) -> Path:
-    if settings.audio is None:
-        return path.parent
-    folder = Path(settings.audio).expanduser()
-    if not folder.is_dir():
-        raise InputError(f"data.audio: {folder} is not a folder.")
-    return folder

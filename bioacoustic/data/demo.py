@@ -1,4 +1,4 @@
-"""The built-in demo: synthetic clips, written to the cache the first time that they are needed."""
+"""The built-in demo: synthetic clips and recordings, written to the cache when they are first needed."""
 
 import io
 from contextlib import AbstractContextManager
@@ -14,11 +14,14 @@ from bioacoustic import console
 from bioacoustic.data import synthesis
 from bioacoustic.data.cache import cache_folder
 from bioacoustic.errors import InputError
-from bioacoustic.storage import digest, file_digest, write_bytes, write_csv
+from bioacoustic.storage import digest, file_digest, write_bytes, write_csv, write_text
 
 SESSIONS = 10
 CLIPS_PER_CLASS_AND_SESSION = 5
+RECORDINGS = 3
 _SEED = 0
+_QUIET = "ambient_noise"
+_SCRIPT = [_QUIET, _QUIET, "sperm_whale_clicks", _QUIET, _QUIET, "dolphin_clicks"] * 4 + [_QUIET]
 
 
 def demo_table() -> Path:
@@ -32,20 +35,40 @@ def demo_table() -> Path:
     with _locked(folder):
         for index, (label, session, _) in enumerate(console.track(clips, "Making the demo", len(clips))):
             if not (folder / files[index]).exists():
-                write_bytes(folder / files[index], _wav(label, session, index))
+                write_bytes(folder / files[index], _wav(_clip(label, session, index)))
         if not table.exists():
             rows = [(label, _session_name(session)) for label, session, _ in clips]
             write_csv(table, pd.DataFrame(rows, files, ["label", "group"]).reset_index(names="file"))
     return table
 
 
+def demo_recordings() -> Path:
+    """The demo for detectors: a folder of recordings, each with its Audacity labels beside it."""
+    folder = cache_folder() / "demo" / f"recordings-{_generator_digest()}"
+    for number in range(1, RECORDINGS + 1):
+        audio = folder / f"202406{number:02}_060000.wav"
+        if audio.exists() and audio.with_suffix(".txt").exists():
+            continue
+        random = np.random.default_rng(number)
+        session = synthesis.Session.draw(random)
+        parts = [synthesis.synthesise(label, session, random) for label in _SCRIPT]
+        write_bytes(audio, _wav(np.concatenate(parts)))
+        edges = np.cumsum([0, *map(len, parts)]) / synthesis.SAMPLE_RATE
+        calls = [(edges[i], edges[i + 1], label) for i, label in enumerate(_SCRIPT) if label != _QUIET]
+        write_text(audio.with_suffix(".txt"), "".join("{:.3f}\t{:.3f}\t{}\n".format(*call) for call in calls))
+    return folder
+
+
 def _session_name(session: int) -> str:
     return f"session{session:02}"
 
 
-def _wav(label: str, session: int, index: int) -> bytes:
+def _clip(label: str, session: int, index: int) -> np.ndarray:
     conditions = synthesis.Session.draw(np.random.default_rng([_SEED, 0, session]))
-    samples = synthesis.synthesise(label, conditions, np.random.default_rng([_SEED, 1, index]))
+    return synthesis.synthesise(label, conditions, np.random.default_rng([_SEED, 1, index]))
+
+
+def _wav(samples: np.ndarray) -> bytes:
     wav = io.BytesIO()
     soundfile.write(wav, samples, synthesis.SAMPLE_RATE, "PCM_16", format="WAV")
     return wav.getvalue()

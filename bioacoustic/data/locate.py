@@ -7,12 +7,23 @@ from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 from bioacoustic.audio.files import is_audio, walk
-from bioacoustic.data.names import clean
+from bioacoustic.data.names import caseless
 from bioacoustic.errors import InputError
+from bioacoustic.settings import DataSettings
 
 MAX_SEARCHED_FILES = 500_000
 
 Key = tuple[str, ...]
+
+
+def audio_folder(path: Path, settings: DataSettings) -> Path:
+    """Where the recordings of the table or folder at `path` are."""
+    if not settings.audio:
+        return path if path.is_dir() else path.parent
+    folder = Path(settings.audio).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"data.audio: {folder} is not a folder.")
+    return folder
 
 
 def locate(names: list[str], folder: Path, notes: list[str]) -> list[str]:
@@ -39,9 +50,7 @@ def locate(names: list[str], folder: Path, notes: list[str]) -> list[str]:
 
 
 def _key(name: str) -> Key:
-    return tuple(
-        part for part in clean(name).casefold().replace("\\", "/").split("/") if part not in ("", ".")
-    )
+    return tuple(part for part in caseless(name).replace("\\", "/").split("/") if part not in ("", "."))
 
 
 def _search(names: list[str], folder: Path) -> dict[str, str]:

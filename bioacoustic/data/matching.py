@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 
 from bioacoustic.audio.files import find_audio, is_audio
-from bioacoustic.data.names import clean
+from bioacoustic.data.names import caseless
 from bioacoustic.errors import InputError, listing
 
 # What may follow a recording's name in its annotation file's name. Not a digit: `a_1.txt` is not `a.wav`'s.
@@ -28,7 +28,7 @@ class RecordingIndex:
     def _by_stem(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for file in self.files:
-            found[_plain(file.stem)].append(file)
+            found[caseless(file.stem)].append(file)
         return dict(found)
 
     def named(self, name: str, source: Path) -> Path | None:
@@ -40,11 +40,11 @@ class RecordingIndex:
                 if is_audio(direct) and direct.is_file():
                     return direct
         stem = written.stem if is_audio(written.name) else written.name
-        return _closest(self._by_stem.get(_plain(stem), []), written, source)
+        return _closest(self._by_stem.get(caseless(stem), []), written, source)
 
     def described_by(self, source: Path) -> Path | None:
         """The recording whose name begins that of the annotation file `source`."""
-        name = _plain(source.stem)
+        name = caseless(source.stem)
         for end in reversed([match.start() for match in _AFTER_NAME.finditer(name)]):
             stem = name[:end]
             if stem in self._by_stem:
@@ -55,12 +55,8 @@ class RecordingIndex:
         return None
 
 
-def _plain(name: str) -> str:
-    return clean(name).casefold()
-
-
 def _shared_start(one: tuple[str, ...], other: tuple[str, ...]) -> int:
-    same = [_plain(a) == _plain(b) for a, b in zip(one, other, strict=False)]
+    same = [caseless(a) == caseless(b) for a, b in zip(one, other, strict=False)]
     return [*same, False].index(False)
 
 
@@ -71,7 +67,7 @@ def _closest(candidates: list[Path], written: PurePath, source: Path) -> Path | 
         return (
             _shared_start(file.parent.parts[::-1], written.parent.parts[::-1]),
             _shared_start(file.parent.parts, source.parent.parts) + (file.parent == source.parent),
-            _plain(file.name) == _plain(written.name),
+            caseless(file.name) == caseless(written.name),
         )
 
     best = max(map(likeness, candidates), default=None)

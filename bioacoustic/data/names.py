@@ -15,6 +15,11 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def caseless(name: str) -> str:
+    """The form in which names of files are compared, since Windows and macOS ignore their case."""
+    return clean(name).casefold()
+
+
 def without_number(stem: str) -> str:
     """`Killer Whale27` and `Killer Whale_27 (2)` are both `Killer Whale`; `N4_01` is `N4`."""
     return re.sub(r"[ _.#-]*\d*( ?\(\d+\))?$", "", stem, count=1)

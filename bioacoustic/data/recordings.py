@@ -12,7 +12,8 @@ from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
 from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
 from bioacoustic.data.clips import BACKGROUND, IGNORE
-from bioacoustic.data.demo_recordings import demo_recordings
+from bioacoustic.data.demo import demo_recordings
+from bioacoustic.data.locate import audio_folder
 from bioacoustic.data.matching import RecordingIndex
 from bioacoustic.data.names import by_pattern, clean, from_names
 from bioacoustic.data.sheets import TABLE_SUFFIXES
@@ -61,15 +62,7 @@ def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
         )
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist.")
-    folder = (
-        Path(settings.audio).expanduser().absolute()
-        if settings.audio
-        else path
-        if path.is_dir()
-        else path.parent
-    )
-    if not folder.is_dir():
-        raise InputError(f"data.audio: {folder} is not a folder.")
+    folder = audio_folder(path, settings)
     index, notes = RecordingIndex(folder), list[str]()
     sources = _annotation_files(path, notes) if path.is_dir() else [path]
     problems: list[str] = []

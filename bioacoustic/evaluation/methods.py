@@ -5,7 +5,7 @@ from typing import Any
 
 from bioacoustic.errors import counted
 from bioacoustic.evaluation.metrics import BOOTSTRAP_DRAWS, SCORE_NAMES
-from bioacoustic.evaluation.summary import percent, span
+from bioacoustic.evaluation.summary import percent, span, tested
 
 # Anything else, a plugin included, goes by its registered name.
 _PHRASES = {
@@ -90,7 +90,6 @@ def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
 def _testing(metrics: dict[str, Any]) -> str:
     folds, name = len(metrics["folds"]), metrics["headline"]
     design = f"{folds}-fold cross-validation" if folds > 1 else "one held-out split"
-    tested = counted(metrics["tested"], "window" if metrics.get("events") else "clip")
     uncertainty = ""
     if interval := metrics["intervals"][name]:
         uncertainty = (
@@ -98,7 +97,7 @@ def _testing(metrics: dict[str, Any]) -> str:
             f"{metrics['units']:,} groups, recordings or clips)"
         )
     return (
-        f"Performance on {metrics['measures']} was estimated by {design}: over {tested}, "
+        f"Performance on {metrics['measures']} was estimated by {design}: over {tested(metrics)}, "
         f"{SCORE_NAMES[name]} was {percent(metrics[name])}{uncertainty}."
     )
 

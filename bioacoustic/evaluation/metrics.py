@@ -6,7 +6,7 @@ import numpy as np
 
 from bioacoustic.errors import InputError
 from bioacoustic.evaluation.predictions import Predictions
-from bioacoustic.evaluation.tallies import blocks_of, class_scores, macro
+from bioacoustic.evaluation.unit_scores import blocks_of, class_scores, macro
 
 SCORE_NAMES = {
     "accuracy": "accuracy",

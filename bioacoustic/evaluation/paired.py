@@ -5,7 +5,7 @@ from scipy.special import stdtr
 
 from bioacoustic.evaluation.metrics import headline
 from bioacoustic.evaluation.predictions import Predictions
-from bioacoustic.evaluation.tallies import blocks_of, class_scores, macro
+from bioacoustic.evaluation.unit_scores import blocks_of, class_scores, macro
 
 
 def paired_p_value(first: Predictions, second: Predictions) -> float | None:

@@ -53,11 +53,12 @@ def score_rows(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 def scope(metrics: dict[str, Any]) -> str:
     """What was scored, and what the score therefore measures."""
-    classes = sum(row["clips"] > 0 for row in metrics["per_class"])
-    tested = counted(metrics["tested"], "window" if metrics.get("events") else "clip")
-    return (
-        f"Scored on {tested} of {counted(classes, 'class', 'classes')}. {metrics.get('meaning', '')}".strip()
-    )
+    classes = counted(sum(row["clips"] > 0 for row in metrics["per_class"]), "class", "classes")
+    return f"Scored on {tested(metrics)} of {classes}. {metrics.get('meaning', '')}".strip()
+
+
+def tested(metrics: dict[str, Any]) -> str:
+    return counted(metrics["tested"], "window" if metrics.get("events") else "clip")
 
 
 def baseline_names(metrics: dict[str, Any]) -> dict[str, str]:

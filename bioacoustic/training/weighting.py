@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from bioacoustic.data.stratify import with_background
+
 
 def clip_weights(targets: np.ndarray, groups: np.ndarray, balance: str) -> np.ndarray:
     """Weights with a mean of 1. Background, which has no label, is balanced as one more class."""
     weights = np.zeros(len(targets))
-    members = np.column_stack([targets, ~targets.any(axis=1)])
+    members = with_background(targets)
     for inside in members.T:
         if balance == "groups":
             _, group, sizes = np.unique(groups[inside], return_inverse=True, return_counts=True)

@@ -11,7 +11,7 @@ from sklearn.calibration import calibration_curve
 
 from bioacoustic.errors import InputError
 from bioacoustic.evaluation.metrics import measure
-from bioacoustic.evaluation.tallies import class_scores
+from bioacoustic.evaluation.unit_scores import class_scores
 
 
 def reweighted(predictions, seed):
