@@ -12,7 +12,7 @@ import soundfile
 import soxr
 
 from bioacoustic.audio.soundfiles import Sound, open_sound
-from bioacoustic.errors import InputError
+from bioacoustic.errors import InputError, counted
 
 Channel = int | Literal["first", "mean"]
 
@@ -140,7 +140,8 @@ def _blocks(sound: Sound, path: Path, frames: int, size: int = _BLOCK_VALUES) ->
 
 def _move_to(sound: Sound, path: Path, frame: int) -> bool:
     """Go to this frame, if the file has it."""
-    landing = max(frame - _RUN_UP_FRAMES, 0) if sound.format in {"MP3", "OGG"} else frame
+    run_up = _RUN_UP_FRAMES if sound.format in {"MP3", "OGG"} else 0
+    landing = max(frame - run_up, 0) if sound.can_seek else 0
     try:
         if landing:
             sound.seek(landing)
@@ -167,7 +168,8 @@ def _mono(block: np.ndarray, channel: Channel, path: Path) -> np.ndarray:
         number = 1 if channel == "first" else channel
         if not 1 <= number <= block.shape[1]:
             raise InputError(
-                f"{path} has {block.shape[1]} channel(s), so no channel {number}. Change data.channel."
+                f"{path} has {counted(block.shape[1], 'channel')}, so no channel {number}. "
+                "Choose another with --channel or data.channel."
             )
         block = block[:, number - 1 : number]
     if not (block.min() >= -MAX_AMPLITUDE and block.max() <= MAX_AMPLITUDE):

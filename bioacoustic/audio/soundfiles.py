@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -19,11 +19,12 @@ MIN_SAMPLE_RATE = 20
 MAX_CHANNELS = 256
 
 # libsndfile shortens a file whose header promises too much, and says so only in its log.
+# A WAV's metadata can fill that log, so its header is read here instead.
 _SHORTENED = re.compile(
     r"^ *(data|SSND|riff|Riff size|Data Size) *: \d+ \(should be|lacks an end-of-stream",
     re.MULTILINE,
 )
-_EMPTY_DATA_CHUNK = b"data\0\0\0\0"
+_MOST_CHUNKS = 100
 
 
 class Sound(soundfile.SoundFile):
@@ -33,6 +34,11 @@ class Sound(soundfile.SoundFile):
     def header_is_wrong(self) -> bool:
         return isinstance(self.name, _UnfinishedWav) or bool(_SHORTENED.search(self.extra_info))
 
+    @property
+    def can_seek(self) -> bool:
+        """Telephone codecs, such as GSM, can neither seek nor say where they are."""
+        return super().seekable()
+
     def seekable(self) -> bool:
         # Otherwise soundfile seeks after every read, which corrupts the next samples of an MP3.
         return False
@@ -40,15 +46,18 @@ class Sound(soundfile.SoundFile):
     def take(self, frames: int) -> tuple[np.ndarray, bool]:
         """Up to this many `[frames, channels]`, and whether the decoder then failed."""
         block = np.empty((frames, self.channels), np.float32)
-        before = self.tell()
+        before = self._position()
         try:
             return self.read(out=block), False
         except soundfile.LibsndfileError:
-            return block[: max(self.tell() - before, 0)], True
+            return block[: max(self._position() - before, 0)], True
+
+    def _position(self) -> int:
+        return self.tell() if self.can_seek else 0
 
 
 class _UnfinishedWav(io.FileIO):
-    """A WAV whose header still says "no audio", read as if it said "audio to the end of the file"."""
+    """A WAV whose header says "no audio" or too much, read as if it said "audio to the end of the file"."""
 
     def __init__(self, path: Path, size_offset: int) -> None:
         super().__init__(path)
@@ -62,19 +71,28 @@ class _UnfinishedWav(io.FileIO):
         return count
 
 
+def _audio_chunk(wav: BinaryIO) -> tuple[int, int] | None:
+    """Where the samples begin, and how many bytes of them the header promises."""
+    for _ in range(_MOST_CHUNKS):
+        name, size = wav.read(4), int.from_bytes(wav.read(4), "little")
+        if name == b"data":
+            return wav.tell(), size
+        wav.seek(size + size % 2, os.SEEK_CUR)
+    return None
+
+
 def _source(path: Path, stack: ExitStack) -> str | bytes | io.FileIO:
-    with path.open("rb") as file:
-        head = file.read(4096)
-    if not head:
+    length = path.stat().st_size
+    if not length:
         raise InputError(f"{path} is empty (0 bytes).")
-    if (
-        head[:4] == b"RIFF"
-        and (chunk := head.find(b"data")) > 0
-        and head.startswith(_EMPTY_DATA_CHUNK, chunk)
-    ):
-        finished = int.from_bytes(head[4:8], "little") + 8 == path.stat().st_size
-        if not finished:
-            return stack.enter_context(_UnfinishedWav(path, chunk + 4))
+    with path.open("rb") as file:
+        head = file.read(12)
+        chunk = _audio_chunk(file) if head.startswith(b"RIFF") else None
+    if chunk:
+        start, size = chunk
+        never_closed = not size and int.from_bytes(head[4:8], "little") + 8 != length
+        if never_closed or start + size > length:
+            return stack.enter_context(_UnfinishedWav(path, start - 4))
     return str(path) if sys.platform == "win32" else os.fsencode(path)
 
 

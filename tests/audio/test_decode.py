@@ -149,6 +149,29 @@ def test_a_wav_whose_recorder_died_gives_its_audio(recordings, tmp_path, riff_si
     np.testing.assert_array_equal(read(path, 1)[0], read(recordings["wav"], 1)[0])
 
 
+@pytest.mark.parametrize("unfinished", [True, False])
+def test_a_wav_is_known_to_be_incomplete_behind_a_long_header(recordings, tmp_path, unfinished):
+    def chunk(name, content):
+        return name + struct.pack("<I", len(content)) + content + bytes(len(content) % 2)
+
+    notes = b"".join(chunk(name, b"metadata" * 180) for name in (b"ICMT", b"ISBJ"))
+    header = chunk(b"LIST", b"INFO" + notes) + chunk(b"JUNK", bytes(5001))
+
+    def incomplete(old):
+        return old[:36] + header + old[36:40] + (bytes(4) if unfinished else old[40:44]) + old[44:20_044]
+
+    path = altered(recordings["wav"], tmp_path, incomplete)
+    assert probe(path).truncated
+    np.testing.assert_array_equal(read(path)[0], read(recordings["wav"])[0][:10_000])
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "G721_32"])
+def test_codecs_that_cannot_seek_are_read_from_the_start(tmp_path, subtype):
+    path = save(tmp_path / "a.wav", tone(441, 2, 8000), 8000, subtype)
+    whole = soundfile.read(path, 16_000, dtype="float32")[0]
+    np.testing.assert_array_equal(read(path, 1.5, 2)[0], whole[12_000:])
+
+
 @pytest.mark.parametrize("suffix", ["flac", "mp3", "ogg"])
 def test_damage_in_the_middle_is_refused(recordings, tmp_path, suffix):
     path = altered(recordings[suffix], tmp_path, lambda old: old[:40_000] + bytes(3000) + old[43_000:])
