@@ -30,8 +30,8 @@ _LOW = ("Low Freq (Hz)", "low hz", "low freq", "low f", "freq min", "min freq", 
 _HIGH = ("High Freq (Hz)", "high hz", "high freq", "high f", "freq max", "max freq", "f max", "max f")
 _KNOWN = (*columns.KNOWN, *_RECORDING, *_OFFSET, *_LOW, *_HIGH, "Selection", "View", "Channel")
 
-# Raven's measurements carry a unit in brackets, or say where and when a selection begins or ends.
-_MEASUREMENT = re.compile(r".*\(.*\)$|(begin|beg|end) ", re.IGNORECASE)
+# Raven's measurements end in a unit or "Relative", or are of a selection's edges or peak frequency contour.
+_MEASUREMENT = re.compile(r".*(\(.*\)| rel\.| relative)$|(begin|beg|end|pfc) ", re.IGNORECASE)
 _AUDACITY_START = re.compile(r"\s*-?\d[\d.,eE+-]* *\t")
 _RAVEN_HEADER = re.compile(r"(begin[\W_]*time|file[\W_]*offset)[\W_]*s\b", re.IGNORECASE)
 
@@ -107,13 +107,16 @@ def _read_audacity(path: Path) -> pd.DataFrame:
 
 def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
     table = read_sheet(path, [*_KNOWN, *filter(None, named.values())])
+    selection = find_column(table, ["Selection"])
+    if selection:
+        _refuse_joined_rows(table, path)
+        _settle_decimal_commas(table)
     recording = find_column(table, _RECORDING)
     events = pd.DataFrame({"recording": table[recording] if recording else ""}, index=table.index)
     if recording and (unnamed := events["recording"] == "").any():
         raise InputError(f"{path}, line {unnamed.idxmax()}: '{recording}' is empty. Name the recording.")
     events["start"], events["end"] = _times(table, events["recording"], path)
     events["low_hz"], events["high_hz"] = _measured(table, _LOW, path), _measured(table, _HIGH, path)
-    selection = find_column(table, ["Selection"])
     events["channel"] = _measured(table, ["Channel"] if selection else [], path)
 
     events["label"] = ""
@@ -138,6 +141,24 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
         keys = events[["recording", "start", "end", "channel"]].assign(selection=table[selection])
         events = events.drop(order[keys.loc[order].duplicated()])
     return events
+
+
+def _refuse_joined_rows(table: pd.DataFrame, path: Path) -> None:
+    """Raven saves a ditto mark as it is, and two of them read as the quotes around one cell."""
+    for _, cells in table.items():
+        if (joined := cells.str.contains(r"\t(?:Waveform|Spectrogram) \d+\t")).any():
+            raise InputError(
+                f"{path}, line {joined.idxmax()}: a double quote joins the next rows to this one. Remove it."
+            )
+
+
+def _settle_decimal_commas(table: pd.DataFrame) -> None:
+    """Alone, `495,300` Hz could be thousands. Beside a time such as `23,3765` it is not."""
+    time = find_column(table, (*columns.START, *_OFFSET))
+    if time and table[time].str.fullmatch(r"\d+,\d{4,}").any():
+        for column in filter(None, [find_column(table, _LOW), find_column(table, _HIGH)]):
+            if table[column].str.fullmatch(r"\d+,\d{3}").all():
+                table[column] = table[column].str.replace(",", ".")
 
 
 def _own_column(table: pd.DataFrame, named: Mapping[str, str | None]) -> str | None:

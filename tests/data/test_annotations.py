@@ -52,6 +52,18 @@ def test_the_label_column_is_named_or_else_the_first_of_the_users_own(read):
         read(text, label="qualty")
 
 
+def test_ravens_measurements_without_a_unit_are_not_labels(read):
+    header = f"{RAVEN}\tPeak Time Relative\tTime 5% Rel.\tPFC Num Inf Pts\tvariant"
+    assert read(f"{header}\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t0.2\t0.1\t7\tB\n")["label"].tolist() == ["B"]
+
+
+def test_decimal_commas_in_the_times_settle_those_in_the_frequencies(read):
+    events = read(f"{RAVEN}\n1\tSpectrogram 1\t1\t23,376475542\t27,1829\t495,300\t3402,700\n")
+    assert events[["start", "low_hz", "high_hz"]].values.tolist() == [[23.376475542, 495.3, 3402.7]]
+    with pytest.raises(InputError, match="decimals or thousands"):
+        read(f"{RAVEN}\n1\tSpectrogram 1\t1\t23.376475542\t27.1829\t1,300\t3,402\n")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_audacity_points_frequency_lines_and_decimal_commas(read, encoding):
     events = read(
@@ -81,6 +93,10 @@ def test_files_with_no_events(read, text):
             "Add File Offset",
         ),
         (f"{RAVEN}\tFile Offset (s)\n1\tS\t1\t61\t62\t3\t4\t1\n", "Add Begin File"),
+        (
+            f'{RAVEN}\tNotes\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t"\n2\tSpectrogram 1\t1\t5\t6\t3\t4\t"\n',
+            "line 2: a double quote",
+        ),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(read, text, message):
