@@ -1,6 +1,5 @@
 """Finding calls in long recordings."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +8,18 @@ from typing import Literal, get_args
 import pandas as pd
 
 from bioacoustic import console
+from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.files import find_audio
 from bioacoustic.data.recordings import DETECTIONS
-from bioacoustic.errors import InputError, listing, suggest
+from bioacoustic.errors import InputError, counted, listing, suggest
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.activity import activity_plot
 from bioacoustic.inference.detection.best_clips import clip_folders, save_best_clips
 from bioacoustic.inference.detection.clock import start_time
-from bioacoustic.inference.detection.jobs import Job, Searched
+from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
 from bioacoustic.inference.detection.output import OutputFolder
 from bioacoustic.inference.detection.search import Search
-from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
+from bioacoustic.inference.detection.tables import audacity_text, full_path, output_names, raven_text
 from bioacoustic.inference.model import Model, ModelSource, load_model
 from bioacoustic.storage import csv_text, write_bytes
 
@@ -41,7 +41,9 @@ class Detections:
 
     def show(self) -> None:
         length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
-        console.say(f"{len(self.events):,} detections in {self.searched:,} recording(s), {length} of audio.")
+        console.say(
+            f"{counted(len(self.events), 'detection')} in {counted(self.searched, 'recording')}, {length} of audio."
+        )
         counts = self.events["label"].value_counts()
         console.show_table(
             ["class", "threshold", "detections"],
@@ -62,11 +64,12 @@ def detect(
     save_clips: int = 0,
     workers: int = 1,
     cluster: str | None = None,
+    channel: Channel | None = None,
 ) -> Detections:
     """Search recordings, and folders of them, for the model's classes.
 
     `out` gets `detections.csv`, and with `format` a Raven table or Audacity labels for each recording.
-    `threshold` replaces the model's own, `hop` is the seconds between windows, and `save_clips` is how many
+    `threshold`, `hop` (seconds between windows) and `channel` replace the model's own. `save_clips` is how many
     of each class's best detections to save as audio. The same call again does only what is left.
     """
     if format not in get_args(Format):
@@ -79,17 +82,16 @@ def detect(
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
     recordings = _find_recordings(inputs, folder.root)
     loaded = load_model(model) if isinstance(model, str | Path) else model
-    search = Search.plan(loaded, threshold, hop)
+    search = Search.plan(loaded, threshold, hop, channel)
     write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
 
-    here = workers == 1 and cluster is None
-    sent = Path(model).expanduser().absolute() if isinstance(model, str | Path) and not here else loaded
+    sent = _on_disk(model, folder) if workers > 1 or cluster else loaded
     jobs = {
         path: Job(path.absolute(), sent, loaded.fingerprint, search, folder.state.absolute())
         for path in recordings
     }
     results = {path: result for path, job in jobs.items() if (result := job.finished())}
-    notes = [f"{len(results):,} recording(s) were already done."] if results else []
+    notes = [f"Already done: {counted(len(results), 'recording')}."] if results else []
     left = [path for path in recordings if path not in results]
     running = run_jobs(Job.run, [jobs[path] for path in left], workers=workers, cluster=cluster)
     results |= dict(zip(left, console.track(running, "Recordings", len(left)), strict=True))
@@ -101,9 +103,12 @@ def detect(
     if save_clips and len(events):
         window = loaded.window / loaded.sample_rate
         by_file = {str(path): name for path, name in names.items()}
-        written.append(save_best_clips(events, by_file, folder.root, save_clips, window, loaded.channel))
+        written.append(save_best_clips(events, by_file, folder.root, save_clips, window, search.channel))
     if format != "csv":
-        written += [_write_labels(folder, format, path, names[path], done[path], loaded) for path in done]
+        written += [
+            _write_labels(folder, format, path, names[path], done[path], loaded.band, search.channel)
+            for path in done
+        ]
     return Detections(
         events,
         search.thresholds,
@@ -119,18 +124,27 @@ def _find_recordings(inputs: list[Path], out: Path) -> list[Path]:
     """Each recording once, without the clips that an earlier run saved under the folders searched."""
     asked = [path.resolve() for path in inputs]
     saved = [f.resolve() for f in clip_folders(out) if not any(p.is_relative_to(f.resolve()) for p in asked)]
-    distinct: dict[str, Path] = {}
+    distinct: dict[Path, Path] = {}
     for path in find_audio(inputs):
         if not any(path.resolve().is_relative_to(folder) for folder in saved):
-            distinct.setdefault(os.path.normpath(path.absolute()), path)
+            distinct.setdefault(full_path(path), path)
     if not any(path.exists() for path in distinct.values()):
         raise InputError(f"There are no recordings at {listing(inputs) or 'the paths given'}.")
     return list(distinct.values())
 
 
+def _on_disk(model: ModelSource, folder: OutputFolder) -> Path:
+    """Where workers can open the model."""
+    if not isinstance(model, Model):
+        return Path(model).expanduser().absolute()
+    copy = folder.state.absolute() / f"model-{model.fingerprint}"
+    model.save(copy)
+    return copy
+
+
 def _event_table(done: dict[Path, Searched]) -> pd.DataFrame:
     rows = [(str(path), *event) for path, result in done.items() for event in result.events]
-    events = pd.DataFrame(rows, columns=["file", "start", "end", "label", "score"])
+    events = pd.DataFrame(rows, columns=["file", *EVENT_COLUMNS])
     events = events.astype({"start": float, "end": float, "score": float})
     if clocks := {str(path): start for path in done if (start := start_time(path))}:
         began = pd.to_datetime(events["file"].map(clocks.get))
@@ -149,15 +163,21 @@ def _write_summaries(
 
 
 def _write_labels(
-    folder: OutputFolder, format: Format, path: Path, name: Path, result: Searched, model: Model
+    folder: OutputFolder,
+    format: Format,
+    path: Path,
+    name: Path,
+    result: Searched,
+    band: tuple[float, float],
+    channel: Channel,
 ) -> Path:
-    events = pd.DataFrame(result.events, columns=["start", "end", "label", "score"])
+    events = pd.DataFrame(result.events, columns=EVENT_COLUMNS)
     stem = name.with_name(f"{name.name}.{DETECTIONS}")
     if format == "audacity":
         return folder.write(stem, ".txt", _encoded(audacity_text(events)))
-    low, high = (min(edge, result.sample_rate / 2) for edge in model.band)
-    channel = model.channel if isinstance(model.channel, int) else 1
-    return folder.write(stem, ".selections.txt", _encoded(raven_text(events, path, channel, (low, high))))
+    low, high = (min(edge, result.sample_rate / 2) for edge in band)
+    number = channel if isinstance(channel, int) else 1
+    return folder.write(stem, ".selections.txt", _encoded(raven_text(events, path, number, (low, high))))
 
 
 def _encoded(text: str) -> bytes:

@@ -21,6 +21,7 @@ from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.inference.evaluate import evaluate
 from bioacoustic.inference.evaluate_detections import evaluate_detections
+from bioacoustic.inference.model import load_model
 from bioacoustic.settings import DataSettings
 from bioacoustic.training.fit import fit
 
@@ -176,6 +177,21 @@ def test_a_killed_run_resumes_and_changes_redo_it(tmp_path):
     assert scored(LoudnessModel(fingerprint="two"), threshold=0.6) == 3
 
 
+def test_a_chosen_channel_is_searched_saved_and_named(tmp_path):
+    sides = [soundfile.read(record(tmp_path / "a.wav", clicks=[time]))[0] for time in (5, 12)]
+    soundfile.write(tmp_path / "a.wav", np.column_stack(sides), RATE)
+
+    def run(**options):
+        return detect(LoudnessModel(), tmp_path / "a.wav", tmp_path / "out", "raven", **options)
+
+    assert middles(run()) == [pytest.approx(5, abs=0.25)]
+    assert middles(run(channel=2, save_clips=1)) == [pytest.approx(12, abs=0.25)]
+    assert read_annotations(tmp_path / "out" / "a.detections.selections.txt")["channel"].tolist() == [2]
+    (clip,) = (tmp_path / "out" / "clips").glob("*/*.wav")
+    assert soundfile.read(clip)[0].max() > 0.89
+    assert "no channel 3" in run(channel=3).failed[str(tmp_path / "a.wav")]
+
+
 def test_bad_files_are_listed_and_the_rest_finish(tmp_path):
     record(tmp_path / "good.wav", clicks=[5])
     (tmp_path / "junk.wav").write_bytes(b"junk")
@@ -249,7 +265,17 @@ def test_activity_is_per_recorded_hour_and_blank_where_nothing_was_recorded():
 
 
 @pytest.mark.parametrize(
-    "options", [{"threshold": 50}, {"hop": 0}, {"hop": 2}, {"hop": np.nan}, {"format": "xml"}, {"workers": 0}]
+    "options",
+    [
+        {"threshold": 50},
+        {"hop": 0},
+        {"hop": 2},
+        {"hop": np.nan},
+        {"format": "xml"},
+        {"workers": 0},
+        {"channel": 0},
+        {"channel": "left"},
+    ],
 )
 def test_bad_options_are_refused_before_anything_is_written(tmp_path, options):
     with pytest.raises(InputError, match=next(iter(options))):
@@ -289,7 +315,9 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
 
     alone = detect(run.folder, tmp_path / "new", tmp_path / "alone")
     assert middles(alone) == pytest.approx(np.tile(times, 2) + 0.35, abs=0.25)
-    shared = detect(run.folder, tmp_path / "new", tmp_path / "shared", workers=2)
+    model = load_model(run.folder)
+    shared = detect(model, tmp_path / "new", tmp_path / "shared", workers=2)
+    assert not model.network.sharpness.is_shared()  # Weights on an Apple GPU could not be.
     pd.testing.assert_frame_equal(shared.events, alone.events, atol=2e-4)
     assert evaluate(run.folder, tmp_path / "new").metrics["f1"] == 1
 

@@ -14,6 +14,7 @@ from bioacoustic.storage import digest, read_json, write_json
 
 # Raise this when the same model and settings would give other events.
 _VERSION = 1
+EVENT_COLUMNS = ["start", "end", "label", "score"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Searched:
     """What one recording gave."""
 
     events: list[tuple[float, float, str, float]] = field(default_factory=list)
-    """Start, end, label and score."""
+    """Rows of `EVENT_COLUMNS`."""
     seconds: float = 0.0
     sample_rate: int = 0
     truncated: bool = False
@@ -32,7 +33,7 @@ class Searched:
 class Job:
     recording: Path
     model: Model | Path
-    """A path spares each worker from being sent the weights with every recording."""
+    """Workers get a path: weights are too large to send with every recording, and may be on a GPU."""
     fingerprint: str
     search: Search
     state: Path

@@ -1,7 +1,7 @@
 """Searching one recording: stream it, score its windows, and merge them into events."""
 
 from array import array
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bioacoustic.audio.decode import stream
+from bioacoustic.audio.decode import Channel, stream
 from bioacoustic.audio.scanning import scan
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
@@ -31,9 +31,16 @@ class Search:
     """For each class that is reported."""
     hop: int
     """In samples at the model's rate."""
+    channel: Channel
 
     @classmethod
-    def plan(cls, model: Model, threshold: float | None = None, hop: float | None = None) -> "Search":
+    def plan(
+        cls,
+        model: Model,
+        threshold: float | None = None,
+        hop: float | None = None,
+        channel: Channel | None = None,
+    ) -> "Search":
         if threshold is not None and not 0 < threshold <= 1:
             raise InputError(f"The threshold is {threshold:g}, but must be above 0 and at most 1.")
         shortest, longest = 1 / model.sample_rate, model.window / model.sample_rate
@@ -41,17 +48,18 @@ class Search:
             raise InputError(
                 f"The hop is {hop:g} s, but must be from {shortest:g} s to the model's window, {longest:g} s."
             )
+        if channel not in (None, "first", "mean") and not (isinstance(channel, int) and channel >= 1):
+            raise InputError(f"The channel is {channel!r}, but must be a number from 1, or 'mean'.")
         every = {
             name: float(threshold or own) for name, own in zip(model.classes, model.thresholds, strict=True)
         }
-        calls = {name: value for name, value in every.items() if _plain(name) not in BACKGROUND_NAMES}
-        return cls(
-            calls or every, min(model.hop if hop is None else round(hop * model.sample_rate), model.window)
-        )
+        calls = {name: value for name, value in every.items() if not _is_background(name)}
+        hop_samples = model.hop if hop is None else round(hop * model.sample_rate)
+        return cls(calls or every, min(hop_samples, model.window), channel or model.channel)
 
 
-def _plain(name: str) -> str:
-    return name.lower().replace("_", " ").strip()
+def _is_background(class_name: str) -> bool:
+    return class_name.lower().replace("_", " ").strip() in BACKGROUND_NAMES
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ def search_recording(
     columns = {name: model.classes.index(name) for name in search.thresholds}
     kept = {name: array("d") for name in columns}
     reached = 0.0
-    with closing(_batches(model, path, search.hop)) as batches, ThreadPoolExecutor(1) as reader:
+    with closing(_batches(model, path, search)) as batches, ThreadPoolExecutor(1) as reader:
         # The next batch is decoded while this one is scored.
         coming = reader.submit(next, batches, None)
         while batch := coming.result():
@@ -95,10 +103,8 @@ def search_recording(
     return Hits({name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}, search.hop / rate, reached)
 
 
-def _batches(model: Model, path: Path, hop: int) -> Generator[list[tuple[int, np.ndarray]]]:
-    windows: Iterator[tuple[int, np.ndarray]] = scan(
-        stream(path, model.sample_rate, model.channel), model.window, hop
-    )
+def _batches(model: Model, path: Path, search: Search) -> Generator[list[tuple[int, np.ndarray]]]:
+    windows = scan(stream(path, model.sample_rate, search.channel), model.window, search.hop)
     while batch := list(islice(windows, BATCH_WINDOWS)):
         yield batch
 

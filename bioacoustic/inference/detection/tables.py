@@ -38,12 +38,12 @@ def _one_line(label: str) -> str:
 
 def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]:
     """A distinct relative name for each recording, which mirrors the folders under the inputs."""
-    folders = [_full(path if path.is_dir() else path.parent).parts for path in inputs]
+    folders = [full_path(path if path.is_dir() else path.parent).parts for path in inputs]
     shared = [*(len(set(level)) == 1 for level in zip(*folders, strict=False)), False].index(False)
     names = {}
     for recording in recordings:
         # With inputs on two Windows drives nothing is shared, and `C:\` becomes the folder `C`.
-        parts = _full(recording).parts[shared:]
+        parts = full_path(recording).parts[shared:]
         names[recording] = (
             Path(*parts) if shared else Path(parts[0].strip(":\\").replace("\\", "_"), *parts[1:])
         )
@@ -54,5 +54,6 @@ def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]
     }
 
 
-def _full(path: Path) -> Path:
+def full_path(path: Path) -> Path:
+    """Absolute and without `..`, but with links left as they are."""
     return Path(os.path.normpath(path.absolute()))
