@@ -134,5 +134,8 @@ def _on_cluster(function: Callable[[Job], Result], jobs: Iterable[Job], address:
             raise InputError(
                 f"One job ended every worker that ran it. Give the workers more memory. {_RESUME}"
             ) from None
-        except (CancelledError, distributed.comm.CommClosedError):
+        except Exception as error:
+            cut_off = isinstance(error, CancelledError | distributed.comm.CommClosedError)
+            if client.status == "running" and not cut_off:
+                raise
             raise InputError(f"The Dask scheduler at {address} is gone. {_RESUME}") from None

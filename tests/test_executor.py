@@ -23,9 +23,10 @@ from bioacoustic.pipeline.classifiers.linear import Ridge
 @register("mortal")
 class Mortal(Ridge):
     def decide(self, features):
-        with contextlib.suppress(FileNotFoundError):
-            os.remove("poison")
-            os._exit(1)
+        if features.any():  # Opening a model tries it on zeros.
+            with contextlib.suppress(FileNotFoundError):
+                os.remove("poison")
+                os._exit(1)
         return super().decide(features)
 """
 MORTAL = ["classifier.name=mortal", "data.path=audio"]
@@ -72,9 +73,17 @@ def test_local_processes_give_the_same_output(work, small_recipe):
     assert work(small_recipe, "here") == work(small_recipe, "there", workers=2)
 
 
-@pytest.mark.parametrize("work", [folds, recordings])
-def test_a_cluster_gives_the_same_output(work, small_recipe, cluster):
-    assert work(small_recipe, "here") == work(small_recipe, "there", cluster=cluster)
+def test_a_cluster_gives_the_same_folds(small_recipe, cluster):
+    assert folds(small_recipe, "here") == folds(small_recipe, "there", cluster=cluster)
+
+
+def test_a_cluster_gives_the_same_detections_even_if_a_worker_dies(small_recipe, cluster):
+    expected = recordings(small_recipe, "here")
+    assert recordings(small_recipe, "there", cluster=cluster) == expected
+    Path("poison").touch()
+    detect("run", "audio", "despite", threshold=0.4, cluster=cluster)
+    assert Path("despite/detections.csv").read_bytes() == expected
+    assert not Path("poison").exists()
 
 
 def test_a_clusters_workers_take_up_an_edited_plugin(small_recipe, cluster):
@@ -108,6 +117,13 @@ def test_a_cluster_holds_few_jobs_however_many_there_are(cluster):
         assert list(islice(results, 100)) == list(range(100))
         assert watcher.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) < 50
         results.close()
+
+
+def test_a_client_that_has_lost_its_scheduler_ends_in_a_message(cluster, monkeypatch):
+    # Dask closes a client whose scheduler stops answering.
+    monkeypatch.setattr(distributed.Client, "nthreads", lambda client: client.close() or {"worker": 1})
+    with pytest.raises(InputError, match="is gone"):
+        list(run_jobs(abs, [1], cluster=cluster))
 
 
 def test_a_trial_whose_worker_dies_holding_its_folder_is_finished_by_another(small_recipe, cluster):
