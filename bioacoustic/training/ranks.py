@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from bioacoustic.errors import InputError
+from bioacoustic.errors import InputError, counted
 from bioacoustic.executor import Surroundings, end_with
 from bioacoustic.pipeline.network import choose_device
 from bioacoustic.settings import TrainSettings
@@ -36,11 +36,12 @@ def check_ranks(train: TrainSettings, spread: bool) -> None:
     if spread:
         raise InputError("train.devices and train.nodes cannot be combined with --workers or --cluster.")
     kind = choose_device(train.device).type
-    present = {"cuda": torch.cuda.device_count(), "mps": 1, "cpu": train.devices}[kind]
-    if train.devices > present:
+    if kind == "mps":
         raise InputError(
-            f"train.devices is {train.devices}, but this machine has {present} {kind} device(s)."
+            "Apple GPUs cannot share a fit. Set train.devices=1 and train.nodes=1, or train.device=cpu."
         )
+    if kind == "cuda" and train.devices > (present := torch.cuda.device_count()):
+        raise InputError(f"train.devices is {train.devices}, but this machine has {counted(present, 'GPU')}.")
     if (train.nodes > 1 or _launched()) and os.environ.get("WORLD_SIZE") != str(train.processes):
         raise InputError(
             f"train.nodes={train.nodes} with train.devices={train.devices} needs {train.processes} processes. "
@@ -63,10 +64,10 @@ def leading(train: TrainSettings) -> Iterator[None]:
         if not _launched():
             _start_helpers(train, cleanup)
         elif rank := int(os.environ["RANK"]):
-            _help(train, rank, "env://")
+            _help(train, rank)
             raise SystemExit(0)
         else:
-            _join(train, 0, "env://")
+            _join(train, 0)
             cleanup.callback(distributed.destroy_process_group)
         yield
         distributed.broadcast_object_list([None, None], 0, device=_CPU)
@@ -81,7 +82,7 @@ def tell_helpers(task: Task, experiment: Experiment) -> None:
 def _start_helpers(train: TrainSettings, cleanup: ExitStack) -> None:
     spawn = multiprocessing.get_context("spawn")
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-    meeting = Path(folder, "ranks").as_uri()
+    meeting = str(Path(folder, "ranks"))
     helpers: list[multiprocessing.process.BaseProcess] = []
     lifelines = []
 
@@ -120,15 +121,18 @@ def _local_helper(lifeline: Any, around: Surroundings, train: TrainSettings, ran
     around.run(start)
 
 
-def _join(train: TrainSettings, rank: int, meeting: str) -> None:
+def _join(train: TrainSettings, rank: int, meeting: str | None = None) -> None:
+    """The ranks find each other through the file `meeting`, or else through torchrun's variables."""
     on_gpu = choose_device(train.device).type == "cuda"
     if on_gpu:
         torch.cuda.set_device(rank % train.devices)
-    backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
-    distributed.init_process_group(backend, meeting, _PATIENCE, train.processes, rank)
+    backend = "cpu:gloo,cuda:nccl" if on_gpu and distributed.is_nccl_available() else "gloo"
+    # Not a file:// address: torch does not decode one, and waits for ever on a path with a space.
+    store = distributed.FileStore(meeting, train.processes) if meeting else None
+    distributed.init_process_group(backend, None, _PATIENCE, train.processes, rank, store)
 
 
-def _help(train: TrainSettings, rank: int, meeting: str) -> None:
+def _help(train: TrainSettings, rank: int, meeting: str | None = None) -> None:
     _join(train, rank, meeting)
     experiment = None
     while True:

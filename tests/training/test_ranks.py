@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from bioacoustic import InputError, fit, load_plugin, registry
+from bioacoustic.settings import TrainSettings
+from bioacoustic.training import ranks
 
 # At each training step, every rank notes the rows that it was given and its weights.
 SPY = """
@@ -76,6 +79,8 @@ def test_two_processes_share_one_fit(small_recipe, no_report, monkeypatch):
         return result
 
     monkeypatch.setattr(gradient, "train_by_gradient", watched)
+    Path("José's temp").mkdir()  # The ranks meet there.
+    monkeypatch.setattr("tempfile.tempdir", str(Path("José's temp").absolute()))
     fit(small_recipe, [*SETTINGS, "train.devices=2"])
     assert len(strays) == 3 and max(strays) < 1e-3  # The second rank saw only each fold's training rows.
     assert_one_fit_by_two_ranks()
@@ -119,3 +124,19 @@ def test_divergence_is_told_once_and_leaves_no_process(small_recipe, capfd):
 def test_ranks_that_cannot_start_are_refused(small_recipe, setting, workers, message):
     with pytest.raises(InputError, match=message):
         fit(small_recipe, [setting], workers=workers)
+
+
+def test_apple_gpus_are_refused_as_ranks(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with pytest.raises(InputError, match=r"train\.device=cpu"):
+        ranks.check_ranks(TrainSettings(device="mps", nodes=2), spread=False)
+
+
+def test_gpus_use_gloo_where_there_is_no_nccl(monkeypatch):
+    backends = []
+    monkeypatch.setattr(ranks, "choose_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)  # As on Windows.
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda name, *_, **__: backends.append(name))
+    ranks._join(TrainSettings(device="cuda", devices=2), 1)
+    assert backends == ["gloo"]
