@@ -224,6 +224,7 @@ def test_the_best_clips_are_saved_once_and_not_searched(tmp_path):
     (clip,) = (tmp_path / "clips").glob("*/*.wav")
     samples, rate = soundfile.read(clip)
     assert "loud" in clip.name and rate == len(samples) == 2000 and samples.max() > 0.89
+    assert "time stamp" not in soundfile.info(clip).extra_info  # So that a resumed run gives the same bytes.
 
     clip.unlink()
     assert detect(model, tmp_path, tmp_path, save_clips=1).searched == 2 and not clip.exists()

@@ -6,7 +6,6 @@ from itertools import count
 from pathlib import Path
 
 import pandas as pd
-import soundfile
 
 from bioacoustic.audio.decode import Channel, read
 from bioacoustic.storage import digest, write_bytes
@@ -20,6 +19,8 @@ def save_best_clips(
     events: pd.DataFrame, names: dict[str, Path], out: Path, per_class: int, window: float, channel: Channel
 ) -> Path:
     """Write to `clips`, or `clips-2` and so on if that holds others, which the user may have checked."""
+    from scipy.io import wavfile  # libsndfile would stamp each file with the time of writing.
+
     best = events.sort_values("score", ascending=False, kind="stable").groupby("label").head(per_class)
     mark = _MARK + digest(best.to_csv(), window, channel)
     folders = (out / ("clips" if number == 1 else f"clips-{number}") for number in count(1))
@@ -33,7 +34,7 @@ def save_best_clips(
         start = max(middle - length / 2, 0)
         samples, rate = read(event.file, start, start + length, channel)
         wav = io.BytesIO()
-        soundfile.write(wav, samples, rate, "FLOAT", format="WAV")
+        wavfile.write(wav, rate, samples)
         name = f"{rank:04}_{_safe('_'.join(names[event.file].parts))}_{event.start:.2f}s.wav"
         write_bytes(folder / _safe(event.label) / name, wav.getvalue())
     write_bytes(folder / _FINISHED, b"")
