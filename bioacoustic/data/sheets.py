@@ -5,14 +5,14 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
 from bioacoustic.errors import InputError, listing
 from bioacoustic.storage import from_text_cell
@@ -228,14 +228,17 @@ def _unpacked_bytes(content: bytes) -> int:
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:
-    for line, values in enumerate(sheet.iter_rows(), start=1):
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for line, values in enumerate(rows, start=1):
         # One stray cell can bring a million empty rows, which are not worth turning into text.
         if values.count("") < len(values) and any(cells := list(map(_cell_text, values))):
             yield line, cells
 
 
 def _cell_text(value: object) -> str:
-    """A workbook stores 12 as 12.0."""
+    if isinstance(value, CellError):  # A failed formula must not pass for an empty cell.
+        return "" if value.value == "#N/A" else value.value
+    # A workbook stores 12 as 12.0.
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 

@@ -91,6 +91,17 @@ def test_workbooks(tmp_path):
     ]
 
 
+def test_a_failed_formula_is_not_taken_for_an_empty_cell(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["label", "start"], ["#N/A", "#DIV/0!"], ["orca", 1]]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    table = read_sheet(tmp_path / "t.xlsx", KNOWN)
+    assert table["label"].tolist() == ["", "orca"]
+    with pytest.raises(InputError, match="line 2: start is '#DIV/0!'"):
+        numbers(table, "start", "t.xlsx")
+
+
 def test_a_damaged_workbook_is_refused(tmp_path):
     (tmp_path / "t.xlsx").write_bytes(b"file,label\n")
     with pytest.raises(InputError, match="not a readable workbook"):
