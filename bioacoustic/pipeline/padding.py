@@ -49,9 +49,13 @@ def row_mean(values: Tensor, lengths: Tensor) -> Tensor:
     return mean * (values.shape[-1] / lengths).view(-1, *[1] * len(axes))
 
 
+def centre_rows(values: Tensor, lengths: Tensor) -> Tensor:
+    return zero_padding(values - row_mean(values, lengths), lengths)
+
+
 def standardize_rows(values: Tensor, lengths: Tensor, least_sd: float) -> Tensor:
     """Each row with mean 0 and standard deviation 1 over its real values."""
-    centred = zero_padding(values - row_mean(values, lengths), lengths)
+    centred = centre_rows(values, lengths)
     return centred / row_mean(centred.square(), lengths).clamp(min=least_sd**2).sqrt()
 
 

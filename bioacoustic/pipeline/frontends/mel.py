@@ -13,7 +13,7 @@ from bioacoustic.pipeline.padding import mask_like
 from bioacoustic.registry import register
 
 FilterOrder = Annotated[int, Field(ge=1, le=16)]
-_SMOOTHING_BLOCK = 256
+_SMOOTHING_BLOCK = 64
 
 
 @register("log_mel")
@@ -90,27 +90,33 @@ class MelPcen(Frontend):
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         power, frames = self.power(self.condition(waves, lengths), lengths)
-        normalised = power * torch.exp(-self.gain * torch.log(self._smooth(power, frames) + 1e-6))
-        return torch.exp(self.root * torch.log(normalised + self.bias)) - self.bias**self.root, frames
+        power = power.transpose(1, 2)  # As it lies in memory.
+        normalised = _raised(self._smooth(power, frames) + 1e-6, -self.gain) * power
+        return (_raised(normalised + self.bias, self.root) - self.bias**self.root).transpose(1, 2), frames
 
     def _smooth(self, power: Tensor, frames: Tensor) -> Tensor:
         """Each band's running mean. It starts from the window's mean, so no state crosses windows."""
-        state = power.sum(-1, keepdim=True) / frames[:, None, None]
-        steps, blocks = power.shape[-1], []
+        state = power.sum(1, keepdim=True) / frames[:, None, None]
+        (_, steps, bands), blocks = power.shape, []
         if torch.onnx.is_in_onnx_export():  # A graph has one number of blocks, for clips of every length.
-            power = functional.pad(power, (0, self.most_frames - steps)).view(
-                -1, power.shape[1], self.most_frames
+            power = functional.pad(power, (0, 0, 0, self.most_frames - steps)).view(
+                -1, self.most_frames, bands
             )
-        for block in power.split(_SMOOTHING_BLOCK, dim=-1):
-            size = block.shape[-1]
-            blocks.append(torch.cat([state, block], dim=-1) @ self.decay[: size + 1, :size])
-            state = blocks[-1][..., -1:]
-        return torch.cat(blocks, dim=-1).narrow(-1, 0, steps)
+        for block in power.split(_SMOOTHING_BLOCK, dim=1):
+            size = block.shape[1]
+            blocks.append(self.decay[:size, : size + 1] @ torch.cat([state, block], dim=1))
+            state = blocks[-1][:, -1:]
+        return torch.cat(blocks, dim=1).narrow(1, 0, steps)
+
+
+def _raised(values: Tensor, exponent: float) -> Tensor:
+    """`values ** exponent`, in place, and several times quicker than `pow`."""
+    return values.log_().mul_(exponent).exp_()
 
 
 def _decay_matrix(rate: float) -> Tensor:
     """`m[t] = (1 - rate) m[t-1] + rate x[t]` as one product with `[m[-1], x[0], x[1], ...]`."""
-    age = torch.arange(_SMOOTHING_BLOCK) - torch.arange(-1, _SMOOTHING_BLOCK)[:, None]
+    age = torch.arange(_SMOOTHING_BLOCK)[:, None] - torch.arange(-1, _SMOOTHING_BLOCK)
     decay = ((1 - rate) ** age.clamp(min=0).double()) * (age >= 0)
-    decay[1:] *= rate
+    decay[:, 1:] *= rate
     return torch.where(decay < 1e-20, 0, decay).float()  # Denormal numbers would slow the product.

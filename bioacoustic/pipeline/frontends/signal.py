@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from bioacoustic.pipeline.base import Context
-from bioacoustic.pipeline.padding import standardize_rows, zero_padding
+from bioacoustic.pipeline.padding import centre_rows, standardize_rows, zero_padding
 from bioacoustic.validation import SettingError
 
 FftSize = Annotated[int, Field(ge=16, le=2**16)]
@@ -20,6 +20,7 @@ FRAMES_PER_WINDOW = 256
 MAX_FRAMES = 2**15
 MAX_SPECTRUM_VALUES = 2**26
 QUIETEST_RMS = 1e-10
+_BANDS_TOGETHER = 16
 
 
 class Conditioner(nn.Module):
@@ -34,10 +35,10 @@ class Conditioner(nn.Module):
 
     def forward(self, waves: Tensor, lengths: Tensor) -> Tensor:
         # A mean is rounded, and what it left of a constant offset would be scaled up to a full signal.
-        waves = standardize_rows(waves - waves[:, :1], lengths, QUIETEST_RMS)
-        if self.response is None:
-            return waves
-        return standardize_rows(zero_padding(convolve(waves, self.response), lengths), lengths, QUIETEST_RMS)
+        waves = waves - waves[:, :1]
+        if self.response is not None:
+            waves = convolve(centre_rows(waves, lengths), self.response)
+        return standardize_rows(waves, lengths, QUIETEST_RMS)
 
 
 def _highpass_response(context: Context, cutoff_hz: float, order: int) -> Tensor:
@@ -58,7 +59,7 @@ def convolve(waves: Tensor, response: Tensor) -> Tensor:
     size = max(4096, 2 ** math.ceil(math.log2(4 * len(response))))
     fresh = size - history
     blocks = nn.functional.pad(waves, (history, fresh - 1)).unfold(-1, size, fresh)
-    filtered = torch.fft.irfft(torch.fft.rfft(blocks) * torch.fft.rfft(response, size), size)
+    filtered = torch.fft.irfft(torch.fft.rfft(blocks).mul_(torch.fft.rfft(response, size)), size)
     return filtered[..., history:].flatten(1)[:, : waves.shape[-1]]
 
 
@@ -75,7 +76,6 @@ class BandPower(nn.Module):
     """Power in triangular bands, scaled so that white noise of unit RMS gives 1 in each."""
 
     taper: Tensor
-    filters: Tensor
 
     def __init__(
         self, context: Context, bands: int, n_fft: int | None, hop: int | None, scale: Scale
@@ -87,17 +87,34 @@ class BandPower(nn.Module):
             raise SettingError("n_fft", f"gives over {MAX_SPECTRUM_VALUES:,} values a window. Raise the hop.")
         taper = torch.hann_window(self.n_fft)
         filters = triangles(band_edges(context, bands, scale), context.sample_rate, self.n_fft)
-        self.bins = slice(*(np.flatnonzero(filters.any(axis=0))[[0, -1]] + [0, 1]).tolist())
+        self.groups = nn.ModuleList(
+            map(_BandGroup, np.split(filters, range(_BANDS_TOGETHER, bands, _BANDS_TOGETHER)))
+        )
         self.register_buffer("taper", taper / taper.norm(), persistent=False)
-        self.register_buffer("filters", torch.tensor(filters[:, self.bins].T).float(), persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         # Zeros at the edges, as in a padded batch, so that a clip's frames never depend on its neighbours.
         edged = nn.functional.pad(waves, (self.n_fft // 2, self.n_fft - self.n_fft // 2))
-        spectrum = torch.fft.rfft(edged.unfold(-1, self.n_fft, self.hop) * self.taper)[..., self.bins]
-        power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+        spectrum = torch.fft.rfft(edged.unfold(-1, self.n_fft, self.hop) * self.taper)
+        squares = torch.view_as_real(spectrum).flatten(2).square_()
+        power = torch.cat([group(squares) for group in self.groups], dim=2)
         frames = lengths // self.hop + 1
-        return zero_padding((power @ self.filters).transpose(1, 2), frames), frames
+        return zero_padding(power.transpose(1, 2), frames), frames
+
+
+class _BandGroup(nn.Module):
+    """Neighbouring bands, which need only a few of the bins. Each bin comes as two squares, to be added."""
+
+    filters: Tensor
+
+    def __init__(self, filters: np.ndarray) -> None:
+        super().__init__()
+        filters = filters.repeat(2, axis=1)
+        self.used = slice(*(np.flatnonzero(filters.any(axis=0))[[0, -1]] + [0, 1]).tolist())
+        self.register_buffer("filters", torch.tensor(filters[:, self.used].T).float(), persistent=False)
+
+    def forward(self, squares: Tensor) -> Tensor:
+        return squares[..., self.used] @ self.filters
 
 
 def band_edges(context: Context, bands: int, scale: Scale) -> np.ndarray:
