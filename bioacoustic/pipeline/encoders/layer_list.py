@@ -11,6 +11,8 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
+from bioacoustic.pipeline.encoders.winograd import WinogradConv2d
+
 _POOLING = ("kernel_size", "stride", "padding", "ceil_mode")
 _LAYERS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Conv2d: (
@@ -47,12 +49,13 @@ def describe(trunk: fx.GraphModule) -> list[Step] | None:
         step = {"op": node.op, "target": node.target, "args": args, "kwargs": dict(kwargs)}
         if node.op == "call_module":
             layer = trunk.get_submodule(node.target)
-            if type(layer) not in _LAYERS or getattr(layer, "padding_mode", "zeros") != "zeros":
+            kind = nn.Conv2d if type(layer) is WinogradConv2d else type(layer)
+            if kind not in _LAYERS or getattr(layer, "padding_mode", "zeros") != "zeros":
                 return None
-            settings = {name: getattr(layer, name) for name in _LAYERS[type(layer)]}
+            settings = {name: getattr(layer, name) for name in _LAYERS[kind]}
             if "bias" in settings:
                 settings["bias"] = settings["bias"] is not None
-            step |= {"layer": type(layer).__name__, "settings": settings}
+            step |= {"layer": kind.__name__, "settings": settings}
         elif node.op == "call_function":
             step["target"] = node.target.__name__ if node.target in _FUNCTIONS.values() else None
         steps.append(step)
