@@ -106,6 +106,7 @@ def detect(
     ] = None,
     hop: Annotated[float | None, Option(help="Seconds between windows. Default: the model's.")] = None,
     save_clips: Annotated[int, Option(metavar="N", help="Save each class's N best detections as audio.")] = 0,
+    channel: Channel = None,
     workers: Workers = 1,
     cluster: Cluster = None,
     plugin: Plugins = None,
@@ -113,7 +114,7 @@ def detect(
     """Find calls in long recordings."""
     _finish(
         bioacoustic.detect(
-            model, audio, out, format, threshold, hop, save_clips=save_clips, workers=workers, cluster=cluster
+            model, audio, out, format, threshold, hop, save_clips, workers, cluster, _channel(channel)
         )
     )
 
