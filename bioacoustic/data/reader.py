@@ -1,6 +1,7 @@
 """The audio of each row of a clip table, decoded once, and a name for its content."""
 
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,16 @@ class ClipReader:
     def keep(self, rows: np.ndarray) -> None:
         """Renumber the rows as `ClipSet.select` does."""
         self.spans = [self.spans[row] for row in rows]
+
+    def forget(self, rows: Iterable[int]) -> None:
+        """Free the decoded audio of rows that are done with."""
+        with self._memory_lock:
+            for row in rows:
+                if held := self._decoded.pop(self.spans[row], None):
+                    self._decoded_bytes -= held[0].nbytes
+
+    def keys(self) -> list[str]:
+        return [self.key(row) for row in range(len(self.spans))]
 
     def key(self, row: int) -> str:
         """Names the row's audio: it changes with the file's content, and not with the file's name."""

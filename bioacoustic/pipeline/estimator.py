@@ -1,6 +1,6 @@
 """Classifiers that are fitted in one go, on embeddings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar
 
@@ -65,10 +65,12 @@ class Estimator(Classifier):
             self.register_buffer(name, tensor.to(self.scaler.mean.device).clone())
 
     def scale_and_fit(self, examples: Examples, setting: dict[str, Any]) -> None:
-        features = torch.from_numpy(examples.features).to(self.scaler.mean.device)
+        """This uses up `examples.features`: a copy of them may be too large for memory."""
         if self.standardize:
+            features = torch.from_numpy(examples.features)
             self.scaler.fit(features)
-        self.fit(replace(examples, features=self.scaler(features).cpu().numpy()), **setting)
+            features.sub_(self.scaler.mean.cpu()).div_(self.scaler.scale.cpu())
+        self.fit(examples, **setting)
         if not self.fitted:
             raise InputError(f"{type(self).__name__}.fit must store what it learns with `self.keep`.")
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from bioacoustic.pipeline.padding import Padded, Streams
 from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.features import in_batches
 
 SORTED_TOGETHER = 4
 """Batches whose windows are sorted by length: little padding, yet every batch is still mixed."""
@@ -60,9 +61,11 @@ class FoldDataModule(lightning.LightningDataModule):
         recipe, (windows, weights) = self.experiment.recipe, self.experiment.weighted_windows(self.train)
         random = np.random.default_rng([recipe.seed, epoch])
         size, sizes = recipe.train.batch_size, self.experiment.features.sizes[windows]
-        pools = _cut(random.permutation(len(windows)), size * SORTED_TOGETHER)
+        pools = in_batches(random.permutation(len(windows)), size * SORTED_TOGETHER)
         batches = [
-            batch for pool in pools for batch in _cut(pool[np.argsort(sizes[pool], kind="stable")], size)
+            batch
+            for pool in pools
+            for batch in in_batches(pool[np.argsort(sizes[pool], kind="stable")], size)
         ]
         picks = [batches[place] for place in random.permutation(len(batches))]
         return _loader(
@@ -72,17 +75,13 @@ class FoldDataModule(lightning.LightningDataModule):
     def val_dataloader(self) -> DataLoader:
         windows, weights = self.experiment.weighted_windows(self.validation)
         order = np.argsort(self.experiment.features.sizes[windows], kind="stable")
-        picks = _cut(order, self.experiment.recipe.train.batch_size)
+        picks = in_batches(order, self.experiment.recipe.train.batch_size)
         return _loader(_Batches(self.experiment, picks, windows, weights, False))
 
     def _own_share(self, batches: list[np.ndarray]) -> list[np.ndarray]:
         """This process's batches, when several train together. All must take the same number of steps."""
         rank, processes = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return [batches[(first + rank) % len(batches)] for first in range(0, len(batches), processes)]
-
-
-def _cut(items: np.ndarray, size: int) -> list[np.ndarray]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _loader(batches: _Batches) -> DataLoader:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bioacoustic import registry
+from bioacoustic import console, registry
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.load import load_clips
@@ -17,12 +17,15 @@ from bioacoustic.data.splits import Folds, make_folds
 from bioacoustic.data.stratify import validation_split
 from bioacoustic.data.survey import Survey, usable
 from bioacoustic.errors import InputError
+from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.network import Network, audio_context, choose_device
 from bioacoustic.recipe import Recipe
 from bioacoustic.settings import SplitSettings
 from bioacoustic.storage import digest
-from bioacoustic.training.features import Features
+from bioacoustic.training.features import MEMORY_BYTES, Features
 from bioacoustic.training.weighting import clip_weights
+
+LAPTOP_GB = 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Experiment:
     def prepare(cls, recipe: Recipe) -> "Experiment":
         choose_device(recipe.train.device)
         experiment = cls.on_data(recipe)
-        experiment._refuse_if_too_large()
+        experiment._check_size()
         return experiment
 
     @classmethod
@@ -99,7 +102,7 @@ class Experiment:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Names for the labelled audio and for its division into folds, whatever the order of the rows."""
-        keys = [self.reader.key(row) for row in range(len(self.clips))]
+        keys = self.reader.keys()
         return {
             "data": digest(sorted(zip(keys, self.clips.table["label"], strict=True))),
             "folds": digest(sorted(zip(keys, self.folds.fold.tolist(), strict=True))),
@@ -111,13 +114,24 @@ class Experiment:
         counts = self.features.counts[rows]
         return self.features.windows_of(rows), np.repeat(weights / counts, counts)
 
-    def _refuse_if_too_large(self) -> None:
+    def _check_size(self) -> None:
+        """Say now if an estimator would take hours, or more memory than a laptop has."""
         name = self.recipe.classifier["name"]
-        limit = getattr(registry.lookup("classifier", name).cls, "most_windows", None)
+        estimator = registry.lookup("classifier", name).cls
+        if not issubclass(estimator, Estimator):
+            return
+        limit = estimator.most_windows
         windows = int(np.ceil(self.survey.table["seconds"] / self.recipe.data.window - 1e-6).sum())
         windows *= 1 + self.recipe.train.augmented_copies * bool(self.recipe.augment)
         if limit and windows > limit:
             raise InputError(
                 f"classifier.name: '{name}' takes at most {limit:,} windows, and the data have {windows:,}. "
                 "Use ridge, logistic or dense, which scale."
+            )
+        # The embeddings and an estimator's own copy, beside the features in memory and the program.
+        size = 4 * windows * self.blank.contexts["classifier"].width
+        if (gigabytes := (2 * size + min(size, MEMORY_BYTES)) / 1e9 + 1.2) > LAPTOP_GB:
+            console.note(
+                f"Note: '{name}' holds every window's embedding, and will need about {gigabytes:.0f} GB of "
+                "memory. classifier=dense takes them a batch at a time."
             )

@@ -25,6 +25,10 @@ Entry = dict[str, np.ndarray]
 """One clip: an array for each window and stream, named `window.stream`."""
 
 
+def in_batches(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
 class Features:
     """Windows are numbered through all the clips. `owners` gives each one's row of the clip table.
 
@@ -37,7 +41,7 @@ class Features:
         libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr")]
         name = digest(network.frozen_state(), audio, network.device.type, registry.built_in_code(), libraries)
         self._shelf = Shelf(name) if cached else None
-        self._keys = [reader.key(row) for row in range(len(seconds))]
+        self._keys = reader.keys()
         self._memory: dict[str, Entry] = {}
         self._room = MEMORY_BYTES
         sizes = (
@@ -113,6 +117,7 @@ class Features:
                 for row, entry in entries.items():
                     count = sum(name.endswith(".0") for name in entry)
                     sizes[self._keys[row]] = [entry[f"{place}.0"].shape[-1] for place in range(count)]
+                self.reader.forget(rows)  # Their features take the room.
                 bar.advance(len(rows))
         trim()
         return [sizes[key] for key in self._keys]

@@ -90,7 +90,7 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
 def _identity(experiment: Experiment) -> str:
     """All that a run's results depend on. Where it is logged is not part of that."""
     recipe, clips = experiment.recipe, experiment.clips
-    keys = [experiment.reader.key(row) for row in range(len(clips))]
+    keys = experiment.reader.keys()
     chains = [module for module in experiment.blank.modules() if isinstance(module, Chain)]  # Branches too.
     used = [
         *(item for chain in chains for item in chain.specs.items()),

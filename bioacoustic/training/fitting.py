@@ -21,6 +21,7 @@ from bioacoustic.pipeline.network import Network
 from bioacoustic.pipeline.padding import Streams
 from bioacoustic.training.calibration import calibrate
 from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.features import in_batches
 from bioacoustic.training.thresholds import DEFAULT_THRESHOLD, choose_thresholds
 
 BATCH_WINDOWS = 64
@@ -89,7 +90,7 @@ class Fitting:
 
     def _shuffled(self, rows: np.ndarray) -> Iterator[Streams]:
         windows = np.random.default_rng(self.recipe.seed).permutation(self.features.windows_of(rows))
-        return (self.features.streams(batch) for batch in _batches(windows))
+        return (self.features.streams(batch) for batch in in_batches(windows, BATCH_WINDOWS))
 
     def _descend(self, train: np.ndarray, validation: np.ndarray, turn: int) -> None:
         from bioacoustic.training.gradient import train_by_gradient  # Lightning takes seconds to import.
@@ -131,7 +132,9 @@ class Fitting:
         for _ in range(self.recipe.train.augmented_copies if self.recipe.augment else 0):
             shuffled = torch.randperm(len(windows)).numpy()
             picks = [
-                batch for number in np.unique(part) for batch in _batches(shuffled[part[shuffled] == number])
+                batch
+                for number in np.unique(part)
+                for batch in in_batches(shuffled[part[shuffled] == number], BATCH_WINDOWS)
             ]
             order, embeddings, targets = np.concatenate(picks), [], []
             for batch in (windows[pick] for pick in picks):
@@ -201,7 +204,7 @@ class Fitting:
         if self._embeddings is not None:
             return self._embeddings[self._places[windows]]
         embeddings = torch.empty(len(windows), self.network.contexts["classifier"].width)
-        for places in _batches(np.argsort(self.features.sizes[windows], kind="stable")):
+        for places in in_batches(np.argsort(self.features.sizes[windows], kind="stable"), BATCH_WINDOWS):
             embeddings[places] = self.network.embed(self.features.streams(windows[places])).cpu()
         return embeddings
 
@@ -222,7 +225,3 @@ def first_good_enough(errors: np.ndarray) -> int:
         np.square(behind - behind.sum(axis=1, keepdims=True) / max(errors.shape[1], 1)).sum(axis=1) ** 0.5
     )
     return int(np.argmax(behind.sum(axis=1) <= spread))
-
-
-def _batches(items: np.ndarray) -> list[np.ndarray]:
-    return [items[first : first + BATCH_WINDOWS] for first in range(0, len(items), BATCH_WINDOWS)]

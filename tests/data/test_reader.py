@@ -59,6 +59,17 @@ def test_decodes_once_while_memory_lasts(path, monkeypatch):
     assert [call.args[1] for call in decoding.call_args_list] == [0.0, 1.0, 1.0]
 
 
+def test_forgotten_audio_leaves_room_for_more(path, monkeypatch):
+    monkeypatch.setattr(reading, "MEMORY_BYTES", 40_000)
+    monkeypatch.setattr(reading.decode, "read", decoding := Mock(wraps=reading.decode.read))
+    reader = reader_of(path, [(0.0, 1.0), (1.0, 2.0)])
+    reader.read(0)
+    reader.forget([0, 1])
+    for row in (1, 1, 0):
+        reader.read(row)
+    assert [call.args[1] for call in decoding.call_args_list] == [0.0, 1.0, 0.0]
+
+
 def test_a_caller_cannot_spoil_the_remembered_audio(path):
     reader = reader_of(path)
     reader.read(0)[0][:] = 0

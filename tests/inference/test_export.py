@@ -70,7 +70,7 @@ def small_model(pipeline, multilabel=False):
     classifier = network.classifier
     if isinstance(classifier, Estimator):
         targets = np.tile(np.eye(3, dtype=bool), (2, 1))
-        examples = Examples(embeddings.numpy(), targets, np.ones(6), np.arange(6))
+        examples = Examples(embeddings.numpy().copy(), targets, np.ones(6), np.arange(6))
         classifier.scale_and_fit(examples, classifier.candidates[0])
     logits = network.classify(embeddings)
     network.sharpness.copy_(1 / logits.std(0).clamp(min=1e-3))

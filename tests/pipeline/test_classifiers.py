@@ -17,10 +17,11 @@ def problem(classes):
     return features[:200], labels[:200], features[200:]
 
 
-def logits(spec, train, targets, test, multilabel=False):
+def logits(spec, train, targets, test, multilabel=False, weights=None):
     context = Context(8000, 8000, 0, 4000, targets.shape[1], multilabel, width=train.shape[1])
     estimator = registry.create("classifier", spec, context)
-    examples = Examples(train, targets, np.ones(len(train)), np.arange(len(train)))
+    weights = np.ones(len(train)) if weights is None else weights
+    examples = Examples(train.copy(), targets, weights, np.arange(len(train)))
     estimator.scale_and_fit(examples, estimator.candidates[0])
     return estimator(torch.tensor(test)).numpy()
 
@@ -39,10 +40,13 @@ def test_logistic_gives_scikit_learns_probabilities(classes):
 
 def test_ridge_gives_scikit_learns_scores():
     train, labels, test = problem(4)
-    ours = logits({"name": "ridge", "alpha": 0.5}, train, np.eye(4, dtype=bool)[labels], test)
-    np.testing.assert_allclose(
-        ours, reference(RidgeClassifier(6), train, labels).decision_function(test), atol=1e-3
+    weights = np.linspace(0.1, 3, len(train))
+    ours = logits(
+        {"name": "ridge", "alpha": 0.5}, train, np.eye(4, dtype=bool)[labels], test, weights=weights
     )
+    ridge = make_pipeline(StandardScaler(), RidgeClassifier(6))
+    ridge.fit(train, labels, ridgeclassifier__sample_weight=weights)
+    np.testing.assert_allclose(ours, ridge.decision_function(test), atol=1e-3)
 
 
 def test_equalized_ridge_measures_from_the_centre_with_equal_lengths():

@@ -193,3 +193,12 @@ def test_an_estimator_that_cannot_scale_says_so_first(small_recipe, tmp_path, mo
     with pytest.raises(InputError, match=r"'svm' takes at most 10 windows.*ridge"):
         fit(small_recipe, ["classifier.name=svm"], tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_estimator_that_needs_much_memory_says_so_first(small_recipe, monkeypatch, capsys):
+    Experiment.prepare(load_recipe(small_recipe))
+    monkeypatch.setattr("bioacoustic.training.experiment.LAPTOP_GB", 1)
+    Experiment.prepare(load_recipe(small_recipe, ["classifier.name=dense"]))
+    assert "GB" not in capsys.readouterr().err
+    Experiment.prepare(load_recipe(small_recipe))
+    assert "'ridge' holds every window's embedding" in capsys.readouterr().err

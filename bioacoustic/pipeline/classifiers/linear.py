@@ -40,12 +40,20 @@ class Ridge(Linear):
         super().__init__(context, standardize, alpha=alpha, equalize=equalize)
 
     def fit(self, examples: Examples, **setting: Any) -> None:
-        from sklearn import linear_model
+        from sklearn.linear_model import ridge_regression
 
-        centre = examples.weights.astype(np.float32) @ examples.features / examples.weights.sum()
-        ridge = linear_model.Ridge(setting["alpha"] * self.context.width, solver="cholesky", copy_X=False)
-        ridge.fit(examples.features, np.where(examples.targets, 1, -1).astype(np.float32), examples.weights)
-        weight, bias = np.atleast_2d(ridge.coef_), np.atleast_1d(ridge.intercept_)
+        features, answers = examples.features, np.where(examples.targets, 1, -1).astype(np.float32)
+        shares = (examples.weights / examples.weights.sum()).astype(np.float32)
+        centre, usual = shares @ features, shares @ answers
+        # Centred and weighted in place: scikit-learn would take a copy.
+        roots = np.sqrt(examples.weights, dtype=np.float32)[:, None]
+        features -= centre
+        features *= roots
+        alpha = setting["alpha"] * self.context.width
+        weight = np.atleast_2d(
+            ridge_regression(features, (answers - usual) * roots, alpha, solver="cholesky")
+        )
+        bias = usual - weight @ centre
         if setting["equalize"]:
             known = examples.targets.any(axis=0)
             lengths = np.linalg.norm(weight, axis=1).clip(min=1e-12)
