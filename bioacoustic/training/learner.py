@@ -35,9 +35,10 @@ class Learner(lightning.LightningModule):
         self.probe = (
             nn.Linear(context.width, context.classes) if isinstance(network.parts[-1], Estimator) else None
         )
+        # NaN must come through, to be reported. The "disable" strategy would also drop the weights.
         self.means = nn.ModuleDict(
             {
-                f"{part}_{kind}": torchmetrics.MeanMetric(nan_strategy="disable")
+                f"{part}_{kind}": torchmetrics.MeanMetric(nan_strategy=math.nan)
                 for part in ("train", "val")
                 for kind in ("loss", "accuracy")
             }

@@ -1,0 +1,25 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss
+
+from bioacoustic import load_recipe
+from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.gradient import train_by_gradient
+
+
+def test_the_validation_loss_weighs_windows_as_training_does(small_recipe, tmp_path):
+    experiment = Experiment.prepare(load_recipe(small_recipe, ["classifier.name=dense"]))
+    network, features = copy.deepcopy(experiment.blank), experiment.features
+    validation = np.array([0, 1, 2, 3, 4, 10, 20])
+    train = np.setdiff1d(np.arange(30), validation)
+    curves, _ = train_by_gradient(network, experiment, train, validation, 1, tmp_path / "checkpoint")
+
+    windows, weights = experiment.weighted_windows(validation)
+    with torch.no_grad():
+        scores = network.classify(network.embed(features.streams(windows))).double().softmax(1)
+    truth = experiment.clips.targets[features.owners[windows]]
+    assert curves["val_loss"] == [pytest.approx(log_loss(truth, scores, sample_weight=weights), rel=1e-3)]
+    assert log_loss(truth, scores) != pytest.approx(curves["val_loss"][0], rel=0.01)
