@@ -224,3 +224,12 @@ def test_the_autoencoder_keeps_what_varies_and_is_then_frozen():
     assert before < 0.8 < 0.85 < explained()
     assert encoder.learns
     assert not any(weight.requires_grad for weight in encoder.parameters())
+
+
+def test_a_recurrent_head_stays_in_float32_under_mixed_precision():
+    head = registry.create("head", {"name": "lstm", "project": 8}, Context(8000, 8000, 0, 4000, 2, width=6))
+    seen = []
+    head.directions[0].register_forward_hook(lambda layer, given, gave: seen.append(gave[0].dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        head(torch.randn(2, 5, 6), torch.tensor([5, 3]))
+    assert seen == [torch.float32]

@@ -50,10 +50,12 @@ class Recurrent(Head):
         )
 
     def _read(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        states = [
-            network(_reverse(inputs, lengths) if backward else inputs)[0]
-            for backward, network in enumerate(self.directions)
-        ]
+        # Under any mixed precision cuDNN would use float16, in which unscaled gradients vanish.
+        with torch.autocast(inputs.device.type, enabled=False):
+            states = [
+                network((_reverse(inputs, lengths) if backward else inputs).float())[0]
+                for backward, network in enumerate(self.directions)
+            ]
         if self.energy is not None:
             aligned = torch.cat([states[0], *(_reverse(state, lengths) for state in states[1:])], dim=2)
             return attend(aligned, lengths, self.energy(aligned).tanh())
