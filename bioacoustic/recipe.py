@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field
 
 from bioacoustic import console, registry
-from bioacoustic.data.sheets import read_text
+from bioacoustic.data.inputs.sheets import read_text
 from bioacoustic.errors import InputError, suggest
 from bioacoustic.overrides import Overrides, assign, parse_overrides, parse_yaml
 from bioacoustic.pipeline.specs import AugmentationSpec, ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec

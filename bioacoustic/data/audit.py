@@ -13,7 +13,7 @@ from bioacoustic import console
 from bioacoustic.data.baselines import baselines
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
-from bioacoustic.data.load import load_clips
+from bioacoustic.data.inputs.load import load_clips
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.data.splits import conflicting, make_folds
 from bioacoustic.data.survey import Survey, survey

@@ -15,8 +15,8 @@ from urllib.request import urlopen
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.data.names import without_number
-from bioacoustic.data.sheets import read_sheet
+from bioacoustic.data.inputs.names import without_number
+from bioacoustic.data.inputs.sheets import read_sheet
 from bioacoustic.errors import InputError, listing, suggest
 from bioacoustic.storage import replacing, write_csv
 

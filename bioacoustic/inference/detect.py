@@ -10,7 +10,7 @@ import pandas as pd
 from bioacoustic import console
 from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.files import find_audio
-from bioacoustic.data.recordings import DETECTIONS
+from bioacoustic.data.inputs.recordings import DETECTIONS
 from bioacoustic.errors import InputError, counted, listing, suggest
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.activity import activity_plot

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.inputs.labelled_clips import read_clips
+from bioacoustic.data.inputs.recordings import is_annotated
 from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.recordings import is_annotated
-from bioacoustic.data.sources import read_clips
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation.metrics import measure
 from bioacoustic.evaluation.predictions import Predictions

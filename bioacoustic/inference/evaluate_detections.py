@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bioacoustic import console
-from bioacoustic.data.recordings import read_recordings
+from bioacoustic.data.inputs.recordings import read_recordings
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation.events import (
     LOWEST_SCORE,

@@ -11,7 +11,7 @@ import torch
 from bioacoustic import console, registry
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
-from bioacoustic.data.load import load_clips
+from bioacoustic.data.inputs.load import load_clips
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.data.splits import Folds, make_folds
 from bioacoustic.data.stratify import validation_split

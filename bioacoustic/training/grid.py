@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from bioacoustic.data.recordings import is_annotated
+from bioacoustic.data.inputs.recordings import is_annotated
 from bioacoustic.errors import InputError
 from bioacoustic.overrides import TEXT_KEYS, parse_value, split_override
 from bioacoustic.recipe import Recipe, find_recipe, load_recipe

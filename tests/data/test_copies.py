@@ -4,7 +4,7 @@ import scipy.signal
 import soundfile
 
 from bioacoustic.data.copies import OCTAVES, candidates
-from bioacoustic.data.sources import read_clips
+from bioacoustic.data.inputs.labelled_clips import read_clips
 from bioacoustic.data.survey import usable
 from bioacoustic.settings import DataSettings
 

@@ -8,7 +8,7 @@ import pytest
 
 from bioacoustic.data import download as downloading
 from bioacoustic.data.download import DATASETS, download
-from bioacoustic.data.sources import read_clips
+from bioacoustic.data.inputs.labelled_clips import read_clips
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from bioacoustic.audio import decode
-from bioacoustic.data.sources import read_clips
+from bioacoustic.data.inputs.labelled_clips import read_clips
 from bioacoustic.data.survey import usable
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings

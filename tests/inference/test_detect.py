@@ -12,7 +12,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioacoustic.data.annotations import read_annotations
+from bioacoustic.data.inputs.annotations import read_annotations
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detect import detect
 from bioacoustic.inference.detection import search

@@ -4,7 +4,7 @@ import pytest
 import soundfile
 
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.events import read_event_windows
+from bioacoustic.data.inputs.event_windows import read_event_windows
 from bioacoustic.settings import DataSettings
 from bioacoustic.training.thresholds import choose_thresholds, event_scores
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bioacoustic.data.annotations import annotation_format, read_annotations
+from bioacoustic.data.inputs.annotations import annotation_format, read_annotations
 from bioacoustic.errors import InputError
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioacoustic.data import sheets
-from bioacoustic.data.sheets import find_column, numbers, read_sheet, read_text
+from bioacoustic.data.inputs import sheets
+from bioacoustic.data.inputs.sheets import find_column, numbers, read_sheet, read_text
 from bioacoustic.errors import InputError
 from bioacoustic.storage import write_csv
 

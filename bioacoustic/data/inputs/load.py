@@ -2,9 +2,9 @@
 
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.demo import demo_table
-from bioacoustic.data.events import read_event_windows
-from bioacoustic.data.recordings import is_annotated
-from bioacoustic.data.sources import read_clips
+from bioacoustic.data.inputs.event_windows import read_event_windows
+from bioacoustic.data.inputs.labelled_clips import read_clips
+from bioacoustic.data.inputs.recordings import is_annotated
 from bioacoustic.settings import DataSettings
 
 

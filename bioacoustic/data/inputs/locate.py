@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 from bioacoustic.audio.files import is_audio, walk
-from bioacoustic.data.names import caseless
+from bioacoustic.data.inputs.names import caseless
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 

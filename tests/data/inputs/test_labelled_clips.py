@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bioacoustic.data import sources
+from bioacoustic.data.inputs import labelled_clips
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 from bioacoustic.storage import write_csv
@@ -19,7 +19,7 @@ def folder(tmp_path):
         for name in names:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
-        return sources.read_clips(DataSettings(**{"path": str(tmp_path), **settings}))
+        return labelled_clips.read_clips(DataSettings(**{"path": str(tmp_path), **settings}))
 
     return read
 
@@ -191,7 +191,7 @@ def test_tables_that_are_refused(table, text, settings, cause):
 
 
 def test_a_column_of_identifiers_is_not_taken_for_classes(table, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_CLASSES", 1)
+    monkeypatch.setattr(labelled_clips, "MAX_CLASSES", 1)
     with pytest.raises(InputError, match=r"Check data\.label"):
         table("file,label\na.wav,1\nb.wav,2\n")
 
@@ -207,7 +207,7 @@ def test_a_hundred_thousand_rows(table):
 
 def test_real_folder_and_table_agree(shared_data):
     by_folder, by_table = (
-        sources.read_clips(DataSettings(path=str(shared_data / "watkins" / name))).table
+        labelled_clips.read_clips(DataSettings(path=str(shared_data / "watkins" / name))).table
         for name in ("audio", "all_clips.csv")
     )
     assert len(by_folder) == 1101

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data import columns
-from bioacoustic.data.names import clean
-from bioacoustic.data.sheets import (
+from bioacoustic.data.inputs import columns
+from bioacoustic.data.inputs.names import clean
+from bioacoustic.data.inputs.sheets import (
     MAX_ROWS,
     WORKBOOK_SUFFIXES,
     NoHeaderError,

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 
 from bioacoustic.audio.files import find_audio, is_audio
-from bioacoustic.data.names import caseless
+from bioacoustic.data.inputs.names import caseless
 from bioacoustic.errors import InputError, listing
 
 # What may follow a recording's name in its annotation file's name. Not a digit: `a_1.txt` is not `a.wav`'s.

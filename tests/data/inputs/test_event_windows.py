@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from bioacoustic.data.events import read_event_windows
-from bioacoustic.data.recordings import is_annotated, read_recordings
+from bioacoustic.data.inputs.event_windows import read_event_windows
+from bioacoustic.data.inputs.recordings import is_annotated, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 

@@ -10,13 +10,13 @@ import pandas as pd
 
 from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
-from bioacoustic.data.annotations import annotation_format, lists_events, read_annotations
 from bioacoustic.data.clips import BACKGROUND, IGNORE
 from bioacoustic.data.demo import demo_recordings
-from bioacoustic.data.locate import audio_folder
-from bioacoustic.data.matching import RecordingIndex
-from bioacoustic.data.names import by_pattern, clean, from_names
-from bioacoustic.data.sheets import TABLE_SUFFIXES
+from bioacoustic.data.inputs.annotations import annotation_format, lists_events, read_annotations
+from bioacoustic.data.inputs.locate import audio_folder
+from bioacoustic.data.inputs.matching import RecordingIndex
+from bioacoustic.data.inputs.names import by_pattern, clean, from_names
+from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 

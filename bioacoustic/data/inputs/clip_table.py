@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data import columns
-from bioacoustic.data.locate import audio_folder, locate
-from bioacoustic.data.names import clean, from_names
-from bioacoustic.data.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet
+from bioacoustic.data.inputs import columns
+from bioacoustic.data.inputs.locate import audio_folder, locate
+from bioacoustic.data.inputs.names import clean, from_names
+from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bioacoustic.data.sheets import find_column
+from bioacoustic.data.inputs.sheets import find_column
 from bioacoustic.errors import InputError, suggest
 
 FILE = (

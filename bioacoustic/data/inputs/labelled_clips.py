@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.files import is_audio
-from bioacoustic.data.clip_folder import read_folder
-from bioacoustic.data.clip_table import read_table
 from bioacoustic.data.clips import IGNORE, ClipSet, joined_labels
-from bioacoustic.data.names import clean
+from bioacoustic.data.inputs.clip_folder import read_folder
+from bioacoustic.data.inputs.clip_table import read_table
+from bioacoustic.data.inputs.names import clean
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.files import find_audio
-from bioacoustic.data.clip_table import is_clip_table
-from bioacoustic.data.names import by_level, clean, from_names, without_number
+from bioacoustic.data.inputs.clip_table import is_clip_table
+from bioacoustic.data.inputs.names import by_level, clean, from_names, without_number
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 

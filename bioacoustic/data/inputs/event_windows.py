@@ -7,7 +7,7 @@ import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.data.clips import BACKGROUND, IGNORE, ClipSet, joined_labels
-from bioacoustic.data.recordings import AnnotatedRecordings, read_recordings
+from bioacoustic.data.inputs.recordings import AnnotatedRecordings, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 
