@@ -233,3 +233,15 @@ def test_a_recurrent_head_stays_in_float32_under_mixed_precision():
     with torch.autocast("cpu", torch.bfloat16):
         head(torch.randn(2, 5, 6), torch.tensor([5, 3]))
     assert seen == [torch.float32]
+
+
+def test_a_weights_file_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"conv1.weight": Trap()}, tmp_path / "weights.pth")
+    spec = {"name": "timm", "model": "resnet10t", "weights": str(tmp_path / "weights.pth")}
+    with pytest.raises(InputError, match="could not be read"):
+        registry.create("encoder", spec, CONTEXT)
+    assert not (tmp_path / "ran").exists()
