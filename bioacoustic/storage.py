@@ -16,6 +16,8 @@ from bioacoustic.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+DRAFT_SUFFIX = ".part"
+
 # A spreadsheet runs a cell that starts like this. Plain signed numbers are harmless.
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 
@@ -23,7 +25,7 @@ _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write, which becomes `path` only if the block finishes."""
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}{DRAFT_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft

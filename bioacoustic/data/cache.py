@@ -1,6 +1,7 @@
 """The disk cache: entries named by everything that they were computed from."""
 
 import os
+import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import safetensors.numpy
 
 from bioacoustic import console
 from bioacoustic.errors import InputError
-from bioacoustic.storage import write_bytes
+from bioacoustic.storage import DRAFT_SUFFIX, write_bytes
 
 DEFAULT_LIMIT_GB = 20.0
 _SUFFIX = ".entry"
@@ -32,9 +33,14 @@ def _limit_bytes() -> int:
 
 def _entries() -> list[tuple[Path, os.stat_result]]:
     found = []
-    for path in cache_folder().glob(f"entries/*/*{_SUFFIX}"):
+    for path in cache_folder().glob("entries/*/*"):
         with suppress(FileNotFoundError):  # Another fit may be trimming.
-            found.append((path, path.stat()))
+            status = path.stat()
+            abandoned = (
+                path.suffix == DRAFT_SUFFIX and status.st_mtime < time.time() - 3600
+            )  # By a killed fit.
+            if path.suffix == _SUFFIX or abandoned:
+                found.append((path, status))
     return found
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.fft
+import soundfile
 
 from bioacoustic import console
 from bioacoustic.audio import decode
@@ -20,9 +21,8 @@ from bioacoustic.data.copies import OCTAVES, find_copies, signature
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
+from bioacoustic.storage import digest, file_digest
 
-# Raise the number whenever a measurement changes, here or in `copies.signature`.
-_SHELF = "survey-1"
 _FFT = 1024
 _WINDOW = np.hanning(_FFT).astype(np.float32)
 # Mel-like and the same for every rate. The low corner leaves 1 kHz recordings some thirty bands.
@@ -111,9 +111,16 @@ def usable(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, ClipReader,
     return clips, reader, found
 
 
+def _measuring_code() -> str:
+    """A digest of the code between a file and its measurements."""
+    here = Path(__file__)
+    files = [here, here.with_name("copies.py"), *sorted(Path(decode.__file__).parent.glob("*.py"))]
+    return digest([file_digest(file) for file in files], soundfile.__libsndfile_version__)
+
+
 def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
     """Each row's problem and measurements, from the cache where it has them."""
-    shelf = Shelf(_SHELF)
+    shelf = Shelf(_measuring_code())
     probe = lru_cache(maxsize=64)(decode.probe)
 
     def look(row: int) -> tuple[str, Entry]:

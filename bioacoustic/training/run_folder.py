@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation.results import is_run
-from bioacoustic.storage import read_json, write_json
+from bioacoustic.storage import DRAFT_SUFFIX, read_json, write_json
 
 RUNS = Path("runs")
 OUTPUTS = ("recipe.yaml", "metrics.json", "predictions.csv", "report.html", "figures", "model")
@@ -73,7 +73,7 @@ def _refuse_if_taken(folder: Path, identity: str) -> None:
             "other data or another version. Choose another --out, or delete that folder."
         )
     taken = [name for name in OUTPUTS if (folder / name).exists()]
-    if not stored and any(path.name != "lock" and path.suffix != ".part" for path in work.glob("*")):
+    if not stored and any(path.name != "lock" and path.suffix != DRAFT_SUFFIX for path in work.glob("*")):
         taken.append(_UNFINISHED)
     if taken:
         raise InputError(
