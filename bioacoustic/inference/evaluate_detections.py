@@ -40,13 +40,8 @@ class DetectionScores:
 
 def evaluate_detections(model: Model, settings: DataSettings) -> DetectionScores:
     """Event precision, recall, F1, average precision and false alarms per hour, at the model's thresholds."""
-    if settings.channel != model.channel and {settings.channel, model.channel} != {1, "first"}:
-        raise InputError(
-            f"data.channel is {settings.channel}, but this model searches the channel that it was fitted on "
-            f"({model.channel}). Fit it with data.channel={settings.channel}."
-        )
     data = read_recordings(settings)
-    search = Search.plan(model, hop=settings.hop)
+    search = Search.plan(model, hop=settings.hop, channel=settings.channel)
     labels, notes = set(data.calls["label"]), list(data.notes)
     if unknown := sorted(labels - set(search.thresholds)):
         problem = f"The model does not detect {listing(unknown)}"

@@ -323,6 +323,10 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
     assert evaluate(run.folder, tmp_path / "new").metrics["f1"] == 1
 
 
-def test_annotations_of_one_channel_are_not_scored_against_a_search_of_another(tmp_path):
-    with pytest.raises(InputError, match=r"data\.channel is 2"):
-        evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path), channel=2))
+@pytest.mark.parametrize(("channel", "found"), [(1, 0), (2, 1)])
+def test_annotations_are_scored_against_a_search_of_their_channel(tmp_path, channel, found):
+    loud, _ = soundfile.read(record(tmp_path / "a.wav", clicks=[12]))
+    soundfile.write(tmp_path / "a.wav", np.column_stack([loud / 100, loud]), RATE)
+    (tmp_path / "a.txt").write_text("11.8\t12.2\tclick\n", encoding="utf-8")
+    scores = evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path), channel=channel))
+    assert scores.metrics["found"] == found
