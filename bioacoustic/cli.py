@@ -219,7 +219,7 @@ def download(
 
 @app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
-    """Show or clear the feature cache."""
+    """Show or clear the feature cache. BIOACOUSTIC_CACHE moves it, and BIOACOUSTIC_CACHE_GB caps it."""
     _finish(bioacoustic.cache(clear))
 
 
@@ -234,6 +234,6 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # A legacy code page must not lose a result.
     try:
         app(prog_name="bioacoustic")
-    except InputError as error:
+    except (InputError, PermissionError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)

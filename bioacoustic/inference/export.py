@@ -32,7 +32,7 @@ MAX_BYTES = 2**31
 
 def export(model: ModelSource, out: str | Path) -> Path:
     """Write `model` as ONNX: `waveform [batch, samples]` in, `scores [batch, classes]` out."""
-    out = Path(out)
+    out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise InputError(f"Cannot write {out}: the file's name should end in .onnx.")
     onnx = import_extra("onnx", "onnx")

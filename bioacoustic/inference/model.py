@@ -49,6 +49,12 @@ def decide(scores: np.ndarray, thresholds: np.ndarray, multilabel: bool) -> np.n
     return np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
 
 
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    if not values.isfinite().all():
+        raise InputError("The model gives NaN or infinite values: its weights are damaged. Fit it again.")
+    return values
+
+
 @dataclass
 class Model:
     network: Network
@@ -116,13 +122,12 @@ class Model:
         logits = self.network.classify(
             self.network.embed_windows([window for clip in clips for window in clip])
         )
-        if not logits.isfinite().all():
-            raise InputError("The model gives NaN or infinite scores: its weights are damaged. Fit it again.")
-        return self.network.calibrated(self.network.pool(logits, [len(clip) for clip in clips])).cpu().numpy()
+        pooled = self.network.pool(_finite(logits), [len(clip) for clip in clips])
+        return self.network.calibrated(pooled).cpu().numpy()
 
     def embed_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """`[clips, width]`: what the classifier is given, averaged over each clip's windows."""
-        embeddings = self.network.embed_windows([window for clip in clips for window in clip])
+        embeddings = _finite(self.network.embed_windows([window for clip in clips for window in clip]))
         return torch.stack([clip.mean(0) for clip in embeddings.split([len(c) for c in clips])]).cpu().numpy()
 
     def _description(self) -> dict[str, Any]:
@@ -151,7 +156,7 @@ def load_model(source: ModelSource) -> Model:
     """Open a saved model. This needs neither the network, the cache nor the training data."""
     if isinstance(source, Model):
         return source
-    folder = _find(Path(source))
+    folder = _find(Path(source).expanduser())
     stored = read_json(folder / _DESCRIPTION)
     if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
         raise InputError(f"{folder / _DESCRIPTION} does not describe a bioacoustic model.")

@@ -77,8 +77,8 @@ def _target(out: str | Path | None, suffixes: tuple[str, ...]) -> Path | None:
         return None
     if Path(out).suffix.lower() not in suffixes:
         raise InputError(f"--out should end in {' or '.join(suffixes)}, but is {out}.")
-    check_writable(Path(out))
-    return Path(out)
+    check_writable(target := Path(out).expanduser())
+    return target
 
 
 def _run(

@@ -51,7 +51,8 @@ def fit(
     """
     loaded = load_recipe(recipe, overrides)
     check_ranks(loaded.train, workers > 1 or bool(cluster))
-    return fit_recipe(loaded, find_recipe(recipe).stem, None if out is None else Path(out), workers, cluster)
+    folder = None if out is None else Path(out).expanduser()
+    return fit_recipe(loaded, find_recipe(recipe).stem, folder, workers, cluster)
 
 
 def fit_recipe(
@@ -71,8 +72,8 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
         if recipe.wandb.project:
             console.note("Only a new run is logged to W&B: give another --out.")
         return load_run(folder)
-    _announce(experiment, folder)
     with claimed(folder, identity) as work:
+        _announce(experiment, folder)
         results = _cross_validate(experiment, work, workers, cluster)
         write_text(folder / "recipe.yaml", experiment.recipe.to_yaml())
         if recipe.train.final_model:

@@ -128,3 +128,19 @@ def test_weights_cut_short_are_named(run, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-20])
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize("command", [predict, embed])
+def test_damaged_weights_give_a_message_and_never_nan(run, tones, command):
+    model = load_model(run)
+    model.network.frontend.power.taper[0] = np.nan
+    with pytest.raises(InputError, match="damaged"):
+        command(model, tones / "low" / "0.wav")
+
+
+def test_a_tilde_is_the_home_folder(run, tones, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    shutil.copytree(run, tmp_path / "run")
+    predict("~/run", tones / "low" / "0.wav", "~/scores.csv")
+    assert (tmp_path / "scores.csv").is_file()
