@@ -18,14 +18,14 @@ _BATCH = 4096
 def baselines(clips: ClipSet, survey: Survey, folds: Folds) -> dict[str, float]:
     """The scores of the commonest class and of the noise floor alone, in the headline metric."""
     counted = clips.weights > 0
-    majority, background = np.zeros((2, *clips.targets.shape), np.float32)
+    background = np.zeros(clips.targets.shape, np.float32)
     for name in folds.names:
         train, test = folds.train(name), folds.test(name)
         train = train[counted[train]]
-        if not clips.multilabel:  # For ranking, knowing nothing is one score for every clip.
-            majority[test] = clips.targets[train].mean(axis=0)
         background[test] = _background_scores(survey.floor, clips.targets, train, test)
     tested = counted & (folds.fold != "")
+    # One answer for every fold: a training fold's commonest class is often rare in its test fold.
+    majority = np.broadcast_to(clips.weights[tested] @ clips.targets[tested], clips.targets.shape)
     return {
         "majority": _headline(clips, majority, tested),
         "background": _headline(clips, background, tested),
