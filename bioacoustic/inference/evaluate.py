@@ -20,6 +20,7 @@ from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_
 from bioacoustic.inference.model import Model, ModelSource, decide, load_model
 from bioacoustic.overrides import Overrides, data_settings, parse_overrides
 from bioacoustic.settings import DataSettings
+from bioacoustic.validation import SettingError
 
 # How the training data were labelled applies to new data too, unless overridden.
 _INHERITED = {
@@ -33,6 +34,7 @@ _INHERITED = {
     "channel",
 }
 _LABEL_SOURCES = {"label", "label_pattern", "label_level"}
+_FIXED_BY_FIT = ("sample_rate", "low_hz", "high_hz", "window", "max_background")
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,41 @@ def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) ->
     `overrides` are `data.` settings, such as `data.label=species`.
     """
     model = load_model(model)
-    settings = _settings(model, Path(data).expanduser(), parse_overrides(overrides))
-    if is_annotated(settings):
-        return evaluate_detections(model, settings)
+    given = parse_overrides(overrides)
+    settings = _settings(model, Path(data).expanduser(), given)
+    annotated = is_annotated(settings)
+    _refuse_changes(model, settings, _FIXED_BY_FIT if annotated else (*_FIXED_BY_FIT, "hop"))
+    try:
+        return evaluate_detections(model, settings) if annotated else _evaluate_clips(model, settings)
+    except SettingError as error:
+        if error.key != "data.label" or error.key in given:
+            raise
+        way_out = "That name comes from the model's fit. Name this table's column, as in data.label=label."
+        raise SettingError(error.key, f"{error.cause} {way_out}") from None
+
+
+def _refuse_changes(model: Model, settings: DataSettings, keys: tuple[str, ...]) -> None:
+    given = settings.model_dump(include=set(keys), exclude_unset=True, exclude_none=True)
+    for key, value in given.items():
+        if value != (own := getattr(model.data, key)):
+            raise SettingError(
+                f"data.{key}",
+                f"{value:g} cannot apply here: the saved model has {'none' if own is None else format(own, 'g')}. "
+                "Leave it out, or fit another model with it.",
+            )
+
+
+def _evaluate_clips(model: Model, settings: DataSettings) -> Evaluation:
     clips = read_clips(settings)
     if not set(clips.classes) & set(model.classes):
         raise InputError(
-            f"{data} has the labels {listing(clips.classes)}, and the model knows {listing(model.classes)}. "
+            f"{settings.path} has the labels {listing(clips.classes)}, and the model knows {listing(model.classes)}. "
             "Rename them with data.labels, such as data.labels.orca=killer_whale."
         )
     outputs = run_clips(model, len(clips), ClipReader(clips, settings.channel).read, model.score_clips)
     failed = {clips.table["file"][row]: cause for row, cause in outputs.failed.items()}
     if not outputs.rows:
-        raise InputError(f"None of the clips in {data} can be read. {next(iter(failed.values()))}")
+        raise InputError(f"None of the clips in {settings.path} can be read. {next(iter(failed.values()))}")
     predictions = _predictions(model, clips.select(np.array(outputs.rows)), np.array(outputs.values))
     notes = clips.notes + outputs.notes
     if unknown := predictions.classes[len(model.classes) :]:

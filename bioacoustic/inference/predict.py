@@ -19,6 +19,9 @@ from bioacoustic.storage import check_writable, csv_text, write_bytes, write_csv
 
 Audio = str | Path | Iterable[str | Path]
 
+# A file of more windows than this is a recording rather than a clip.
+_CLIP_WINDOWS = 10
+
 
 @dataclass(frozen=True)
 class FileTable:
@@ -44,7 +47,18 @@ def predict(
     """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`."""
     target = _target(out, (".csv",))
     model = load_model(model)
-    files, scores, failed, notes = _run(model, audio, channel, model.score_clips, len(model.classes))
+    lengths: list[int] = []
+
+    def score(clips: Sequence[Windows]) -> np.ndarray:
+        lengths.extend(map(len, clips))
+        return model.score_clips(clips)
+
+    files, scores, failed, notes = _run(model, audio, channel, score, len(model.classes))
+    if model.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
+        notes.append(
+            "This model is a detector, and predict gives one answer for a whole file. "
+            "To find each call in long recordings, use `bioacoustic detect`."
+        )
     table = score_table(model.classes, scores, decide(scores, model.thresholds, model.multilabel))
     table.insert(0, "file", files)
     if target:

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from bioacoustic.data.inputs.sheets import find_column
-from bioacoustic.errors import InputError, suggest
+from bioacoustic.errors import suggest
+from bioacoustic.validation import SettingError
 
 FILE = (
     *("file", "path", "file_path", "audio_path", "relative_path", "file_name", "fname", "files"),
@@ -28,8 +29,7 @@ DURATION = ("delta_time_s", "duration", "duration_s")
 _END = ("end_time_s", "end", "end_s", "end_sec", "end_seconds", "end_time", "stop", "t_max", "max_t")
 OFFSET = ("offset", "offset_s")
 
-# Messages show the first few.
-KNOWN = ("file", "label", "start", "end", "group", "fold", *FILE, *LABEL, *START, *_END, *OFFSET, *DURATION)
+KNOWN = ("group", "fold", *FILE, *LABEL, *START, *_END, *OFFSET, *DURATION)
 
 
 def end_column(table: pd.DataFrame) -> str | None:
@@ -47,7 +47,7 @@ def named_column(table: pd.DataFrame, role: str, name: str, path: Path) -> str:
     """The column that the setting `data.ROLE` names."""
     if column := find_column(table, [name]):
         return column
-    raise InputError(f"data.{role}: {path} has no column '{name}'. {suggest(name, table.columns)}")
+    raise SettingError(f"data.{role}", f"{path} has no column '{name}'. {suggest(name, table.columns)}")
 
 
 def optional_column(table: pd.DataFrame, role: str, name: str | None, path: Path) -> str | None:
