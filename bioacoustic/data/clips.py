@@ -11,6 +11,9 @@ BACKGROUND = "background"
 IGNORE = "ignore"
 """The label of audio that is neither learned nor scored."""
 LABEL_SEPARATOR = "; "
+EVENTS_HINT = (
+    "If the rows mark calls in longer recordings, set data.task=detect, as `bioacoustic fit detector` does."
+)
 
 
 @dataclass(frozen=True)

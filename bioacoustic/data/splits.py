@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.clips import EVENTS_HINT, ClipSet
 from bioacoustic.data.copies import joined
 from bioacoustic.data.stratify import deal, validation_split
 from bioacoustic.errors import InputError, listing, suggest
@@ -97,9 +97,11 @@ def _varies(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def _require_two_classes(clips: ClipSet) -> None:
     if not _can_learn(clips, np.ones(len(clips), bool)):
+        timed = clips.events is None and clips.table["start"].notna().any()
+        hint = f" {EVENTS_HINT}" if timed else ""
         raise InputError(
             f"Every clip has the same label ({listing(clips.classes) or 'background'}), so there is nothing "
-            "to tell apart. Add clips of another class, such as background noise."
+            f"to tell apart. Add clips of another class, such as background noise.{hint}"
         )
 
 

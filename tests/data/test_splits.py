@@ -161,3 +161,11 @@ def test_a_detectors_only_recording_is_tested_by_stretches():
 def test_impossible_splits_get_a_plain_message(clips, keys, message):
     with pytest.raises(InputError, match=message):
         folds_of(clips, **keys)
+
+
+@pytest.mark.parametrize("start", [1.0, np.nan])
+def test_one_class_with_times_points_to_detection(start):
+    table = pd.DataFrame({"file": list("abc"), "path": list("abc"), "start": start, "end": 2.0, "label": "x"})
+    with pytest.raises(InputError, match="same label") as refusal:
+        make_folds(ClipSet(table, ["x"], np.ones((3, 1), bool)), np.arange(3), SplitSettings())
+    assert ("data.task=detect" in str(refusal.value)) == (start == 1)

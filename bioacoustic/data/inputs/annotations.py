@@ -66,8 +66,10 @@ def read_annotations(path: Path, named: Mapping[str, str | None] | None = None) 
     `group` and `fold` if the file has them. `named` says which columns hold these last three.
     `attrs["label"]` names the label column when it had to be guessed.
     """
-    is_audacity = annotation_format(path) == "audacity"
-    events = _read_audacity(path) if is_audacity else _read_table(path, named or {})
+    format = annotation_format(path)
+    events = (
+        _read_audacity(path) if format == "audacity" else _read_table(path, named or {}, format == "raven")
+    )
     for problem, wrong in [
         ("starts before 0 s", events["start"] < 0),
         ("ends before it starts", events["end"] < events["start"]),
@@ -105,11 +107,10 @@ def _read_audacity(path: Path) -> pd.DataFrame:
     return cells.assign(**measured, recording="", channel=np.nan)
 
 
-def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
-    table = read_sheet(path, [*_KNOWN, *filter(None, named.values())])
+def _read_table(path: Path, named: Mapping[str, str | None], raven: bool) -> pd.DataFrame:
+    table = read_sheet(path, [*_KNOWN, *filter(None, named.values())], raven)
     selection = find_column(table, ["Selection"])
     if selection:
-        _refuse_joined_rows(table, path)
         _settle_decimal_commas(table)
     recording = find_column(table, _RECORDING)
     events = pd.DataFrame({"recording": table[recording] if recording else ""}, index=table.index)
@@ -141,15 +142,6 @@ def _read_table(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
         keys = events[["recording", "start", "end", "channel"]].assign(selection=table[selection])
         events = events.drop(order[keys.loc[order].duplicated()])
     return events
-
-
-def _refuse_joined_rows(table: pd.DataFrame, path: Path) -> None:
-    """Raven saves a ditto mark as it is, and two of them read as the quotes around one cell."""
-    for _, cells in table.items():
-        if (joined := cells.str.contains(r"\t(?:Waveform|Spectrogram) \d+\t")).any():
-            raise InputError(
-                f"{path}, line {joined.idxmax()}: a double quote joins the next rows to this one. Remove it."
-            )
 
 
 def _settle_decimal_commas(table: pd.DataFrame) -> None:

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.files import find_audio
+from bioacoustic.data.clips import EVENTS_HINT
+from bioacoustic.data.inputs.annotations import lists_events
 from bioacoustic.data.inputs.clip_table import is_clip_table
 from bioacoustic.data.inputs.names import by_level, clean, from_names, without_number
+from bioacoustic.data.inputs.recordings import unreviewed_tables
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
@@ -97,9 +100,16 @@ def _numbered_names(folder: Path, files: list[str], notes: list[str]) -> list[st
 
 
 def _refuse_if_it_holds_a_table(folder: Path) -> None:
+    if tables := unreviewed_tables(folder):
+        raise InputError(
+            f"{folder} has no folder per class, but it holds tables that detect wrote: "
+            f"{listing((table.name for table in tables), limit=3)}. To use one as annotations, check it, "
+            "then rename it after its recording, such as dawn.checked.txt for dawn.wav."
+        )
     if tables := [path for path in sorted(folder.iterdir()) if is_clip_table(path)]:
         others = f" (or {listing(table.name for table in tables[1:])})" if tables[1:] else ""
+        events = f" {EVENTS_HINT}" if lists_events(tables[0]) else ""
         raise InputError(
-            f"{folder} has no folder per class, but it holds a table of clips. "
-            f"Give that as the data: {tables[0]}{others}."
+            f"{folder} has no folder per class, but it holds a table. "
+            f"Give that as the data: {tables[0]}{others}.{events}"
         )

@@ -41,10 +41,11 @@ def locate(names: list[str], folder: Path, notes: list[str]) -> list[str]:
         claims = Counter(path for _, path in {(_key(name), path) for name, path in (paths | found).items()})
         found = {name: path for name, path in found.items() if claims[path] == 1}
         paths |= found
-        if found:
-            name, path = next(iter(found.items()))
+        # A bare name claims no folder, so finding it in one is no news.
+        if moved := [name for name in found if len(_key(name)) > 1]:
+            place = Path(found[moved[0]]).relative_to(folder).as_posix()
             notes.append(
-                f"{len(found):,} file(s) were found under another path than listed: {name} is {path}."
+                f"{len(moved):,} file(s) were found under another path than listed: {moved[0]} is {place}."
             )
     return [paths[name] for name in names]
 

@@ -32,15 +32,20 @@ class RecordingIndex:
         return dict(found)
 
     def named(self, name: str, source: Path) -> Path | None:
-        """The recording that a cell of the annotation file `source` names."""
+        """The recording that a cell of the annotation file `source` names.
+
+        An absolute path says where it once was, so a recording of that name under the folder comes first.
+        """
         written = PureWindowsPath(name)  # Reads both kinds of slash.
+        namesakes = self._by_stem.get(caseless(written.stem if is_audio(written.name) else written.name), [])
+        if written.anchor and namesakes:
+            return _closest(namesakes, written, source)
         for folder in (source.parent, self.folder):
             direct = folder / written.as_posix()
             with suppress(OSError):  # Too long a name, or one that this system cannot have.
                 if is_audio(direct) and direct.is_file():
                     return direct
-        stem = written.stem if is_audio(written.name) else written.name
-        return _closest(self._by_stem.get(caseless(stem), []), written, source)
+        return _closest(namesakes, written, source)
 
     def described_by(self, source: Path) -> Path | None:
         """The recording whose name begins that of the annotation file `source`."""

@@ -1,5 +1,6 @@
 """Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
 
+import filecmp
 import os
 import re
 from dataclasses import dataclass
@@ -90,6 +91,13 @@ def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
     return AnnotatedRecordings(recordings, events, list(dict.fromkeys(notes)))
 
 
+def unreviewed_tables(folder: Path) -> list[Path]:
+    """The Raven and Audacity files under `folder` that still have the name that `detect` gave them."""
+    return [
+        file for file in _candidates(folder) if file.suffix == ".txt" and _DETECT_OUTPUT.fullmatch(file.name)
+    ]
+
+
 def _candidates(folder: Path) -> list[Path]:
     suffixes = TABLE_SUFFIXES | {".txt"}
     return sorted(file for file in walk(folder) if file.suffix.lower() in suffixes and file.name[:2] != "~$")
@@ -133,17 +141,20 @@ def _rows(
     if rows.empty:  # Someone listened and found nothing, which a row with no times and no label says.
         rows = pd.DataFrame({"recording": "", "label": ""}, index=[1]).reindex(columns=rows.columns)
     paths = {}
-    for name in rows["recording"].unique():
+    for line, name in rows["recording"].drop_duplicates().items():
         found = index.named(name, source) if name else index.described_by(source)
         if found is None and not name and alone and len(index.files) == 1:
             found = index.files[0]
             notes.append(f"{source.name} is taken to describe {found.name}, the only recording there.")
         if found is None:
             problems.append(
-                f"{source} names {name}, which is not in {index.folder}."
+                f"{source}, line {line}: there is no recording '{name}' in {index.folder}. "
+                "Correct or remove the row."
                 if name
                 else f"{source}: its name does not begin with that of a recording in {index.folder}."
             )
+        elif os.path.isabs(name) and os.path.isfile(name) and not filecmp.cmp(name, found):  # noqa: PTH113, PTH117
+            notes.append(f"{source.name} names {name}, but {found} is used, and the two files differ.")
         paths[name] = os.path.normpath(found) if found else ""
     claims = pd.DataFrame({"path": paths, "folder": {name: PureWindowsPath(name).parent for name in paths}})
     for path, own in claims[claims["path"] != ""].groupby("path"):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
-from bioacoustic.errors import InputError, listing
+from bioacoustic.errors import InputError
 from bioacoustic.storage import from_text_cell
 
 MAX_TABLE_BYTES = 256_000_000
@@ -27,6 +27,7 @@ TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv"}
 
 _HEADER_ROWS = 50
 _SEPARATORS = ",;\t|"
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _NUMBER = (
     r"[+-]?(?=.*\d)(?:\d*|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?"
@@ -59,28 +60,28 @@ def read_text(path: str | Path) -> str:
     return str(match)
 
 
-def read_sheet(path: str | Path, known_columns: Iterable[str]) -> pd.DataFrame:
+def read_sheet(path: str | Path, known_columns: Iterable[str], raven: bool = False) -> pd.DataFrame:
     """A text table or a workbook as trimmed text cells, indexed by line number, without empty rows.
 
     The header is the row near the top that has most of `known_columns`. That also picks the separator,
-    or the workbook's sheet.
+    or the workbook's sheet. With `raven`, a double quote between tabs is plain text.
     """
-    path, names = Path(path), list(dict.fromkeys(known_columns))
+    path, known = Path(path), set(map(_column_key, known_columns))
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         sheets = _read_workbook(path)
-        name, header = _find_header(sheets, names, path)
+        name, header = _find_header(sheets, known, path)
         separator, every_row = None, iter(sheets[name])
     else:
         text = read_text(path)
-        separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, names, path)
-        every_row = _text_rows(text, separator, path)
+        separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, known, path)
+        every_row = _raven_rows(text) if raven and separator == "\t" else _text_rows(text, separator, path)
     # The header is read again with the rows, because its cells may hold line breaks.
     header, *rows = list(islice((row for row in every_row if row[0] >= header[0]), MAX_ROWS + 2)) or [header]
     if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS or len(rows) * len(header[1]) > MAX_CELLS:
         raise InputError(
             f"{path} is over the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
         )
-    table = _table(header[1], rows, set(map(_column_key, names)), path)
+    table = _table(header[1], rows, known, path)
     table.attrs["separator"] = separator
     return table
 
@@ -148,9 +149,8 @@ def _read_bytes(path: Path) -> bytes:
     return content
 
 
-def _find_header(readings: Mapping[str, Iterable[Row]], names: list[str], path: Path) -> tuple[str, Row]:
+def _find_header(readings: Mapping[str, Iterable[Row]], known: set[str], path: Path) -> tuple[str, Row]:
     """Of several ways to read a file, the one whose top has the best header, and that header."""
-    known = set(map(_column_key, names))
     candidates = [
         (
             (len(known.intersection(map(_column_key, cells[:MAX_COLUMNS]))), -line, len(cells)),
@@ -165,8 +165,8 @@ def _find_header(readings: Mapping[str, Iterable[Row]], names: list[str], path: 
     (matches, _, _), reading, header = max(candidates, key=lambda candidate: candidate[0])
     if not matches:
         raise NoHeaderError(
-            f"{path} has no header row that names a column such as {listing(names, limit=12)}. "
-            f"It begins {listing(cell[:40] for cell in header[1])!r}."
+            f"{path} has no header row with a known column name. Head the column of file names `file`, "
+            "that of labels `label`, and any times in seconds `start` and `end`."
         )
     return reading, header
 
@@ -196,6 +196,18 @@ def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
         raise InputError(
             f"{path}, line {line}: {error}. A cell that opens with a double quote must end with one."
         ) from error
+
+
+def _raven_rows(text: str) -> Iterator[Row]:
+    """Raven does not quote, though a spreadsheet that saves its table again may quote a whole cell."""
+    for line, content in enumerate(io.StringIO(text, newline=None), start=1):
+        if any(cells := list(map(_unquoted, _trimmed(content.split("\t"))))):
+            yield line, cells
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"').strip() if quoted else cell
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -93,10 +93,6 @@ def test_files_with_no_events(read, text):
             "Add File Offset",
         ),
         (f"{RAVEN}\tFile Offset (s)\n1\tS\t1\t61\t62\t3\t4\t1\n", "Add Begin File"),
-        (
-            f'{RAVEN}\tNotes\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t"\n2\tSpectrogram 1\t1\t5\t6\t3\t4\t"\n',
-            "line 2: a double quote",
-        ),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(read, text, message):
@@ -119,3 +115,9 @@ def test_an_empty_label_column_gives_way_to_a_filled_one(read):
 def test_groups_and_folds_are_not_taken_for_labels(read):
     assert read("start,end,group,fold,Site\n1,2,g,1,north\n")["label"].tolist() == ["north"]
     assert read("start,end,Site\n1,2,north\n", group="site")["label"].tolist() == [""]
+
+
+def test_quotes_in_a_raven_table_are_text_unless_a_spreadsheet_added_them(read):
+    cells = ['"whup" call', '"', '"', '"a ""whup"", faint"']
+    rows = "".join(f"{n}\tSpectrogram 1\t1\t{n}\t9\t3\t4\t{cell}\n" for n, cell in enumerate(cells))
+    assert read(f"{RAVEN}\tNotes\n{rows}")["label"].tolist() == ['"whup" call', '"', '"', 'a "whup", faint']

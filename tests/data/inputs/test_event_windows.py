@@ -228,3 +228,17 @@ def test_recordings_are_grouped_by_folder_level(make):
 def test_background_and_ignore_are_not_renamed_unless_listed(make, setting):
     files = {"a.wav": 9, "a_allowl.txt": "1\t2\thoot\n3\t4\tBackground\n5\t6\tignore\n"}
     assert [label for _, label in labelled(make(files, **setting))] == ["owl", "background", "ignore"]
+
+
+def test_a_recording_in_the_data_folder_comes_before_an_absolute_path(make, tmp_path):
+    rows = "".join(f"{tmp_path / 'card' / name},1,2\n" for name in ("a.wav", "b.wav", "c.wav"))
+    files = {"card/a.wav": 5, "card/b.wav": 5, "card/c.wav": 5, "checked/a.wav": 5, "checked/b.wav": 6}
+    data = read_recordings(make(files | {"checked/t.csv": f"file,start,end\n{rows}"}, "checked"))
+    assert set(data.recordings["file"]) == {"a.wav", "b.wav", (tmp_path / "card/c.wav").as_posix()}
+    (note,) = data.notes
+    assert "b.wav is used, and the two files differ" in note
+
+
+def test_a_row_that_names_no_recording_is_refused_by_its_line(make):
+    with pytest.raises(InputError, match="line 3: there is no recording 'Total'"):
+        read_recordings(make({"a.wav": 5, "t.csv": "file,start,end\na.wav,1,2\nTotal,,\n"}, "t.csv"))

@@ -226,3 +226,19 @@ def test_names_in_another_encoding_than_the_systems_can_be_written_out(folder, t
     assert Path(column(clips, "path")[0]).exists()
     write_csv(tmp_path / "out.csv", clips.table)
     assert len((tmp_path / "out.csv").read_text("utf-8").splitlines()) == 3
+
+
+def test_a_folder_of_unreviewed_detections_says_how_to_use_them(folder):
+    with pytest.raises(InputError, match=r"a\.detections\.selections\.txt.*dawn\.checked\.txt"):
+        folder("a.wav", "a.detections.selections.txt")
+
+
+def test_a_folder_with_a_table_of_times_points_to_detection(folder, tmp_path):
+    (tmp_path / "calls.csv").write_text("file,start,end,label\na.wav,1,2,orca\n", encoding="utf-8")
+    with pytest.raises(InputError, match=r"calls\.csv.*data\.task=detect"):
+        folder("a.wav")
+
+
+def test_only_files_in_another_folder_than_listed_are_noted(table):
+    assert not table("file,label\na.wav,orca\n", "orca/a.wav").notes
+    assert said(table("file,label\nD:/x/orca/a.wav,orca\n")).endswith("D:/x/orca/a.wav is orca/a.wav.")

@@ -113,6 +113,7 @@ def test_a_damaged_workbook_is_refused(tmp_path):
     [
         ("", "is empty"),
         ("a.wav,orca\n", "no header row"),
+        ("Inventaire;\nFichier;Espèce\na.wav;orque\n", "Head the column of file names `file`"),
         ("file,label\na.wav,Beluga, White Whale\n", "line 2: 3 cells"),
         ('file,label\na.wav,"orca\nb.wav,seal\n', "line 2: .* double quote"),
         ("file,label,label\na.wav,orca,seal\n", "two different columns"),
