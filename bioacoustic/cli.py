@@ -62,6 +62,23 @@ def _finish(result: Any) -> None:
         raise typer.Exit(1)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"bioacoustic {version('bioacoustic')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", help="Show the version and exit.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
+
+
 @app.command()
 def fit(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or the name of a shipped recipe.")],
@@ -100,7 +117,9 @@ def detect(
     model: Model,
     audio: Audio,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
-    format: Annotated[Literal["csv", "raven", "audacity"], Option(help="Besides detections.csv.")] = "csv",
+    format: Annotated[
+        Literal["csv", "raven", "audacity"], Option(help="Besides detections.csv.", case_sensitive=False)
+    ] = "csv",
     threshold: Annotated[
         float | None, Option(help="The lowest score to report. Default: the model's.")
     ] = None,

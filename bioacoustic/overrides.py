@@ -80,7 +80,11 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 def split_override(override: str) -> tuple[str, str]:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
-        raise InputError(f"'{override}' should be KEY=VALUE, such as data.path=clips.csv.")
+        path = f'"{override}"' if " " in override else override
+        raise InputError(
+            f"'{override}' should be KEY=VALUE. Put quotes around a path that holds spaces. "
+            f"If this is the data to fit on, write data.path={path}."
+        )
     return key.strip(), text
 
 
@@ -111,6 +115,6 @@ def data_settings(path: str | Path, overrides: Overrides = (), **defaults: Any) 
     tree = {"data": {**defaults, "path": str(path)}}
     for key, value in parse_overrides(overrides).items():
         if not key.startswith("data."):
-            raise SettingError(key, "only `data.` settings apply here.")
+            raise SettingError(key, "only `data.` settings apply here, such as data.label.")
         assign(tree, key, value)
     return validate(DataSettings, tree["data"], "data")

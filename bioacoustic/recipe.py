@@ -172,7 +172,7 @@ class RecipeList:
     copied_to: Path | None = None
 
     def show(self) -> None:
-        console.show_table(["recipe", ""], self.descriptions.items())
+        console.show_table(["recipe", "description"], self.descriptions.items())
         if self.copied_to:
             console.say(f"Copied to {self.copied_to}. Edit it, then: bioacoustic fit {self.copied_to}")
 

@@ -42,7 +42,14 @@ def _explain(schema: type[BaseModel], error: ValidationError) -> SettingError:
     if isinstance(inner, SettingError):
         return inner.within(key)
     if first["type"] == "extra_forbidden":
-        return SettingError(key, f"no such setting. {suggest(keys[-1], owner.model_fields)}")
+        elsewhere = " or ".join(f"'{name}.{keys[-1]}'" for name in _sections_with(schema, keys[-1]))
+        hint = f"Did you mean {elsewhere}?" if elsewhere else suggest(keys[-1], owner.model_fields)
+        return SettingError(key, f"no such setting. {hint}")
+    if first["type"] == "model_type":
+        return SettingError(
+            key,
+            f"should hold `key: value` lines, with a space after the colon, but is {first['input']!r:.80}.",
+        )
     if first["type"] == "missing":
         return SettingError(key, "needs a value.")
     wanted = [problem["msg"] for problem in problems if _follow(schema, problem["loc"])[0] == keys]
@@ -51,6 +58,11 @@ def _explain(schema: type[BaseModel], error: ValidationError) -> SettingError:
     )
     verb = "should be " if first["msg"].startswith("Input should be ") else ""
     return SettingError(key, f"{verb}{allowed}, but is {first['input']!r:.80}.")
+
+
+def _sections_with(schema: type[BaseModel], key: str) -> list[str]:
+    fields = schema.model_fields.items()
+    return [name for name, field in fields if key in getattr(field.annotation, "model_fields", ())]
 
 
 def _follow(schema: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], type[BaseModel]]:

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import typer
@@ -71,3 +72,14 @@ def test_a_fit_prints_only_its_own_words_and_predict_lists_bad_files_in_any_loca
     assert predicted.returncode == 1
     assert b"broken.wav" in predicted.stderr
     assert (tmp_path / "scores.csv").read_text("utf-8").count(",grave é,") >= 9
+
+
+def test_version(capsys):
+    typer.main.get_command(cli.app).main(["--version"], standalone_mode=False)
+    assert capsys.readouterr().out == f"bioacoustic {version('bioacoustic')}\n"
+
+
+def test_a_format_may_be_in_any_case():
+    detect = typer.main.get_command(cli.app).commands["detect"]
+    given = detect.make_context("detect", ["run", "audio", "--out", "found", "--format", "Raven"]).params
+    assert given["format"] == "raven"

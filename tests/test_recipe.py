@@ -35,7 +35,8 @@ def test_a_shipped_recipe_loads_and_its_resolved_form_loads_the_same(name, tmp_p
         ("frontend.name=waveform", ["encoder.name:", "takes a spectrogram"]),
         ("seed.x=1", ["seed"]),
         ("data.path=", ["data.path:", "is empty"]),
-        ("epochs", ["KEY=VALUE"]),
+        ("my clips", ["KEY=VALUE", "Put quotes", 'data.path="my clips"']),
+        ("epochs=3", ["Did you mean 'train.epochs'"]),
     ],
 )
 def test_a_bad_setting_is_refused_before_the_data_are_looked_for(override, words):
@@ -138,3 +139,13 @@ def test_a_copied_recipe_is_the_same_and_replaces_nothing(tmp_path):
 def test_a_folder_named_by_a_number_is_beside_its_recipe_too(tmp_path):
     recipe = load_recipe(written(tmp_path, "extends: fast\ndata: {path: 2021}"))
     assert recipe.data.path == str((tmp_path / "2021").resolve())
+
+
+def test_a_missing_space_after_a_colon_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"^data: .*a space after the colon.*'path:clips'"):
+        load_recipe(written(tmp_path, "extends: fast\ndata:\n  path:clips"))
+
+
+def test_the_list_of_recipes_heads_both_columns(capsys):
+    recipes().show()
+    assert capsys.readouterr().out.split()[:2] == ["recipe", "description"]
