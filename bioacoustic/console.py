@@ -28,6 +28,11 @@ def say(text: str = "") -> None:
     stdout.print(text, soft_wrap=True)
 
 
+def warn(text: str) -> None:
+    """Print the part of a result that must not be missed."""
+    stdout.print(f"\nWARNING: {text}", style="bold red", soft_wrap=True)
+
+
 def note(text: str) -> None:
     """Print something about the work that is not its result."""
     stderr.print(text, soft_wrap=True)

@@ -37,7 +37,7 @@ _BALANCE = {
 def methods_paragraph(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
     sentences = [
         f"Sounds were classified with bioacoustic {version('bioacoustic')} (seed {recipe['seed']}).",
-        _audio(recipe["data"], metrics),
+        _audio(recipe, metrics),
         _pipeline(recipe),
         _training(recipe, metrics),
         _testing(metrics),
@@ -45,11 +45,16 @@ def methods_paragraph(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _audio(data: dict[str, Any], metrics: dict[str, Any]) -> str:
+def _audio(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
+    data, limits = recipe["data"], metrics.get("band_limits", [])
+    high_hz = dict(limits).get(recipe["encoder"]["name"], data["high_hz"])
+    branches = [
+        f" The {name} branch heard only up to {hertz:,} Hz." for name, hertz in limits if hertz < high_hz
+    ]
     audio = "Synthetic audio" if metrics["synthetic"] else "Audio"
     return (
         f"{audio} was resampled to {data['sample_rate']:,} Hz and analysed from {data['low_hz']:,g} to "
-        f"{data['high_hz']:,g} Hz in windows of {data['window']:.3g} s."
+        f"{high_hz:,g} Hz in windows of {data['window']:.3g} s.{''.join(branches)}"
     )
 
 
@@ -109,6 +114,8 @@ def _component(slot: str, spec: dict[str, Any]) -> str:
 
 def _arguments(spec: dict[str, Any]) -> str:
     given = {key: value for key, value in spec.items() if key != "name" and value not in (None, [], {})}
+    if "highpass_hz" in spec and not spec["highpass_hz"]:
+        given.pop("highpass_order", None)
     text = ", ".join(f"{key.replace('_', ' ')}: {_value(value)}" for key, value in given.items())
     return f" ({text})" if text else ""
 

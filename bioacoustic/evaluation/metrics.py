@@ -37,6 +37,10 @@ def measure(predictions: Predictions) -> dict[str, Any]:
         intervals["accuracy"] = _at_least_binomial(
             intervals["accuracy"], by_class["accuracy"][0, 0], len(scored)
         )
+    per_class = _per_class(scored, by_class, resampled["recall"])
+    if len(tested := [row for row in per_class if row["clips"]]) == 1:  # Its recall is also the average.
+        for name in intervals.keys() & {"recall", "balanced_accuracy"}:
+            intervals[name] = tested[0]["recall_interval"]
     return {
         "headline": headline(scored),
         **_averaged(by_class),
@@ -52,7 +56,7 @@ def measure(predictions: Predictions) -> dict[str, Any]:
         "units": len(np.unique(scored.units)),
         "calibration_error": sum(b["share"] * abs(b["confidence"] - b["correct"]) for b in calibration),
         "calibration": calibration,
-        "per_class": _per_class(scored, by_class, resampled["recall"]),
+        "per_class": per_class,
         "confusion": None if scored.multilabel else _confusion(scored),
     }
 

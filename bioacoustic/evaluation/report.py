@@ -44,6 +44,7 @@ def write_report(result: RunResult) -> None:
         headline=SCORE_NAMES[metrics["headline"]],
         scope=summary.scope(metrics),
         scores=summary.score_rows(metrics),
+        warnings=summary.warnings(metrics),
         cautions=summary.cautions(metrics),
         baseline_names=summary.baseline_names(metrics),
         synthetic=summary.SYNTHETIC,

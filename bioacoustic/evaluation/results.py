@@ -1,6 +1,8 @@
 """A finished run: what training hands over, and what can be read back from its folder."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,10 @@ class RunResult:
     attention: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
     """For the rows of `worst_mistakes`: seconds from the clip's start, and the weight given to each."""
 
+    def __fspath__(self) -> str:
+        """A run serves wherever its folder does."""
+        return str(self.folder)
+
     def show(self) -> None:
         show_summary(self.metrics)
 
@@ -49,7 +55,7 @@ class RunResult:
 def worst_mistakes(predictions: Predictions) -> np.ndarray:
     """The rows of the most confident mistakes. No one confusion crowds out the others."""
     margins = _margins(predictions)
-    rows = _mistakes(predictions, margins)
+    rows = _one_per_event(predictions, _mistakes(predictions, margins))
     kinds = pd.DataFrame(_label_and_answer(predictions, rows))
     turn = kinds.groupby(["label", "predicted"]).cumcount().to_numpy() // 2
     return rows[np.sort(np.argsort(turn, kind="stable")[:MISTAKES_SHOWN])]
@@ -63,7 +69,7 @@ def suspects(predictions: Predictions) -> list[dict[str, Any]]:
     poorly_known = 2 * found.sum(axis=0) < labelled.sum(axis=0)
     rows = _mistakes(predictions, margins)
     rows = rows[(margins[rows] >= SUSPECT_MARGIN) & ~predictions.targets[rows][:, poorly_known].any(axis=1)]
-    return describe_rows(predictions, rows[:SUSPECTS_LISTED])
+    return describe_rows(predictions, _one_per_event(predictions, rows)[:SUSPECTS_LISTED])
 
 
 def describe_rows(predictions: Predictions, rows: np.ndarray) -> list[dict[str, Any]]:
@@ -98,6 +104,18 @@ def _mistakes(predictions: Predictions, margins: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-margins[rows], kind="stable")]
 
 
+def _one_per_event(predictions: Predictions, rows: np.ndarray) -> np.ndarray:
+    """Leave out each row that overlaps an earlier one of its file, as a call's windows do."""
+    clips = predictions.table.iloc[rows][["file", "start", "end"]].round(4)
+    spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    kept = []
+    for row, (file, start, end) in zip(rows, clips.itertuples(index=False), strict=True):
+        if not any(start < last and first < end for first, last in spans[file]):
+            spans[file].append((start, end))
+            kept.append(row)
+    return np.array(kept, int)
+
+
 def write_predictions(folder: Path, predictions: Predictions) -> None:
     """Write the run's predictions.csv, with all that `load_run` needs to score it again."""
     columns = {"unit": predictions.units}
@@ -110,7 +128,7 @@ def is_run(folder: Path) -> bool:
     return (folder / "metrics.json").is_file()
 
 
-def load_run(folder: str | Path) -> RunResult:
+def load_run(folder: str | PathLike[str]) -> RunResult:
     """Read a finished run back. Its audio, embeddings and attention are not kept in the folder."""
     folder = Path(folder).expanduser()
     if not is_run(folder):

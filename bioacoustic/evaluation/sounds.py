@@ -69,7 +69,7 @@ def _audible_speed(high_hz: float) -> float:
     if high_hz > 24_000:
         return 1 / next(factor for factor in _FACTORS if high_hz / factor <= 16_000)
     if high_hz < 2_000:
-        return next((factor for factor in _FACTORS if high_hz * factor >= 4_000), _FACTORS[-1])
+        return next((factor for factor in _FACTORS if high_hz * factor >= 2_000), _FACTORS[-1])
     return 1
 
 

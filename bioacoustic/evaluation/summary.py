@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bioacoustic.console import say, show_table
-from bioacoustic.data.clips import BACKGROUND
+from bioacoustic.console import say, show_table, warn
+from bioacoustic.data.clips import BACKGROUND, LABEL_SEPARATOR
 from bioacoustic.errors import counted
 from bioacoustic.evaluation.events import show_event_metrics
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
@@ -34,6 +34,8 @@ def show_summary(metrics: dict[str, Any]) -> None:
             say(f"  {clip_name(clip)}: {dispute(clip)}")
     if metrics.get("synthetic"):
         say(f"\n{SYNTHETIC}")
+    for sentence in warnings(metrics):
+        warn(sentence)
 
 
 def score_rows(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -63,7 +65,7 @@ def tested(metrics: dict[str, Any]) -> str:
 
 def baseline_names(metrics: dict[str, Any]) -> dict[str, str]:
     return {
-        "majority": "guessing" if metrics["multilabel"] else "always the commonest class",
+        "majority": "guessing" if metrics["multilabel"] else "share of the commonest class tested",
         "background": "background noise alone",
     }
 
@@ -74,7 +76,7 @@ def baselines(metrics: dict[str, Any]) -> str | None:
     parts = [f"{name} {percent(scores[key])}" for key, name in names.items() if scores.get(key) is not None]
     if not parts:
         return None
-    return f"Baseline {SCORE_NAMES[metrics['headline']]} on the same folds: {'; '.join(parts)}."
+    return f"Baseline {SCORE_NAMES[metrics['headline']]} on the same clips: {'; '.join(parts)}."
 
 
 def verdict(metrics: dict[str, Any]) -> str | None:
@@ -101,9 +103,14 @@ def verdict(metrics: dict[str, Any]) -> str | None:
     return None
 
 
+def warnings(metrics: dict[str, Any]) -> list[str]:
+    """Reasons not to use the model at all."""
+    return [sentence for sentence in [verdict(metrics), *metrics.get("plugin_faults", [])] if sentence]
+
+
 def cautions(metrics: dict[str, Any]) -> list[str]:
     """What a reader should know before trusting the score. The notes name leaks and untestable classes."""
-    sentences = [verdict(metrics), *metrics.get("notes", [])]
+    sentences = list(metrics.get("notes", []))
     if metrics["units"] == 1:
         sentences.append("All the test audio comes from one group or recording, so there is no interval.")
     elif metrics["units"] < FEW_UNITS:
@@ -111,7 +118,7 @@ def cautions(metrics: dict[str, Any]) -> list[str]:
             f"The intervals rest on only {metrics['units']} independent groups, recordings or clips, "
             "and are probably too narrow."
         )
-    return [sentence for sentence in sentences if sentence]
+    return sentences
 
 
 def clip_name(clip: dict[str, Any]) -> str:
@@ -120,7 +127,12 @@ def clip_name(clip: dict[str, Any]) -> str:
 
 def dispute(clip: dict[str, Any]) -> str:
     label, answer = clip["label"] or BACKGROUND, clip["predicted"] or BACKGROUND
-    return f"labelled {label}, heard as {answer} (score {clip['score']:.2f})"
+    labels, answers = (set(clip[key].split(LABEL_SEPARATOR)) - {""} for key in ("label", "predicted"))
+    whose = "score"
+    if answers < labels:  # Nothing wrong was heard, so the score is that of what was missed.
+        missed = sorted(labels - answers)
+        whose = f"{' and '.join(missed)} scored{' at most' if len(missed) > 1 else ''}"
+    return f"labelled {label}, heard as {answer} ({whose} {clip['score']:.2f})"
 
 
 def percent(value: float | None) -> str:

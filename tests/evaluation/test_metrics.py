@@ -141,3 +141,8 @@ def test_calibration_matches_sklearn(make_predictions):
 def test_nothing_to_score_is_refused(make_predictions):
     with pytest.raises(InputError, match="no labelled clip"):
         measure(replace(make_predictions(), weights=np.zeros(120)))
+
+
+def test_a_single_class_has_one_recall_interval(make_predictions):
+    metrics = measure(make_predictions("a", multilabel=True, unit_size=40))
+    assert metrics["intervals"]["recall"] == metrics["per_class"][0]["recall_interval"]

@@ -101,11 +101,18 @@ def test_a_detector_of_one_class_reports_its_events(tmp_path, make_predictions, 
         "f1": 0.8,
     }
     predictions = make_predictions(["upcall"], multilabel=True, folds=1)
-    run = make_run(tmp_path / "run", predictions, curves={}, events={"per_class": {"upcall": events}})
+    run = make_run(
+        tmp_path / "run",
+        predictions,
+        curves={},
+        events={"per_class": {"upcall": events}},
+        notes=["A file was skipped."],
+    )
     write_report(run)
     page = page_of(run)
     assert "<td>73</td><td>61</td>" in page and "labelled background, heard as upcall" in page
     assert "Confusion" not in page and "Adam" not in page
+    assert "found nothing beyond the notes above" in page
 
 
 def test_audio_that_has_gone_costs_only_its_own_pictures(tmp_path, make_predictions, make_run):
@@ -119,7 +126,7 @@ def test_audio_that_has_gone_costs_only_its_own_pictures(tmp_path, make_predicti
 
 @pytest.mark.parametrize(
     ("rate", "seconds", "heard_hz", "note"),
-    [(1000, 5, 1000, "plays 10× faster"), (500_000, 1, 2500, "plays 20× slower"), (44_100, 0.3, 4410, "")],
+    [(1000, 5, 500, "plays 5× faster"), (500_000, 1, 2500, "plays 20× slower"), (44_100, 0.3, 4410, "")],
 )
 def test_any_band_is_played_where_people_hear(
     tmp_path, make_predictions, make_run, rate, seconds, heard_hz, note
@@ -196,3 +203,20 @@ def test_methods_describe_plugins_branches_and_augmentations(tmp_path, make_pred
         f"accuracy was {run.metrics['accuracy']:.1%}",
     ]:
         assert phrase in text
+
+
+@pytest.mark.parametrize("hertz", [None, 300])
+def test_methods_give_a_filters_order_only_with_a_filter(tmp_path, make_predictions, make_run, hertz):
+    frontend = {"name": "log_mel", "highpass_hz": hertz, "highpass_order": 4}
+    run = make_run(tmp_path / "run", make_predictions(), recipe={"frontend": frontend})
+    assert ("highpass order" in methods_paragraph(run.recipe, run.metrics)) == bool(hertz)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "phrase"),
+    [("onnx", "from 0 to 1,000 Hz"), ("parallel", "onnx branch heard only up to 1,000 Hz")],
+)
+def test_methods_give_the_band_that_the_encoder_heard(tmp_path, make_predictions, make_run, encoder, phrase):
+    recipe = {"encoder": {"name": encoder}}
+    run = make_run(tmp_path / "run", make_predictions(), recipe=recipe, band_limits=[["onnx", 1000]])
+    assert phrase in methods_paragraph(run.recipe, run.metrics)

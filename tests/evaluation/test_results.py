@@ -89,3 +89,14 @@ def test_one_confusion_does_not_crowd_out_the_other_mistakes(make_predictions):
     assert len(rows) == 12
     assert rows[-1] == 0
     assert lost[rows[:-1]].all()
+
+
+def test_a_call_is_listed_once_however_many_windows_hold_it(make_predictions):
+    predictions = make_predictions("a", skill=50, multilabel=True)
+    rows = [0, 2, 4, 6, 8]
+    predictions.table.loc[rows, "file"] = ["x", "x", "x", "x", "y"]
+    predictions.table.loc[rows, "start"] = [0, 0.5, 1, 2.5, 0.5]
+    predictions.table["end"] = predictions.table["start"] + 2
+    predictions.scores[rows, 0], predictions.decided[rows] = [0.02, 0.01, 0.03, 0.04, 0.05], False
+    assert list(worst_mistakes(predictions)) == [2, 6, 8]
+    assert [clip["start"] for clip in suspects(predictions)] == [0.5, 2.5, 0.5]

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from bioacoustic.evaluation.metrics import measure
-from bioacoustic.evaluation.summary import show_summary, verdict
+from bioacoustic.evaluation.summary import dispute, show_summary, verdict
 
 
 def test_a_fit_ends_with_its_scores_meaning_baselines_and_notes(tmp_path, make_predictions, make_run, capsys):
@@ -43,3 +43,21 @@ def test_a_small_gain_over_a_baseline_is_said_plainly(majority, background, low,
         {"headline": "accuracy", "accuracy": 0.9, "intervals": {"accuracy": [low, 1]}, "baselines": baselines}
     )
     assert expected in sentence if expected else sentence is None
+
+
+def test_the_verdict_comes_last_and_apart_from_the_notes(tmp_path, make_predictions, make_run, capsys):
+    make_run(tmp_path / "run", make_predictions(skill=0), notes=["A file was skipped."]).show()
+    last = capsys.readouterr().out.split("\n\n")[-1]
+    assert last.startswith("WARNING: The model does") and "skipped" not in last
+
+
+@pytest.mark.parametrize(
+    ("label", "predicted", "ending"),
+    [
+        ("a", "", "background (a scored 0.10)"),
+        ("a; b", "a", "a (b scored 0.10)"),
+        ("", "a", "a (score 0.10)"),
+    ],
+)
+def test_a_missed_call_says_whose_score_is_shown(label, predicted, ending):
+    assert dispute({"label": label, "predicted": predicted, "score": 0.1}).endswith(f"heard as {ending}")
