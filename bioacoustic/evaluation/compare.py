@@ -1,8 +1,10 @@
 """Runs on the same data and folds, ranked."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -20,6 +22,12 @@ from bioacoustic.evaluation.sharing import PathHider, render
 from bioacoustic.storage import write_csv, write_text
 
 FORMATS = (".csv", ".md", ".html")
+SETTINGS_PRINTED = 5
+_GRADIENT_ONLY = tuple(
+    f"train.{name}" for name in ("epochs", "patience", "learning_rate", "weight_decay", "schedule", "loss.")
+)
+
+Run = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -27,21 +35,28 @@ class Comparison:
     table: pd.DataFrame
     """A row for each run, the best first. The settings that differ are its last columns."""
     headline: str
-    settings: list[str]
+    settings: pd.DataFrame
+    """Those that had an effect, written as in a recipe."""
     sentences: list[str]
+    out: Path | None
 
     def show(self) -> None:
         header, rows = self._scores()
         show_table(header, rows)
-        if self.settings:
-            say("\nSettings that differ:")
-            for _, run in self.table.iterrows():
-                say(f"  {run['run']}: " + " ".join(f"{key}={run[key]}" for key in self.settings if run[key]))
+        if len(self.settings.columns):
+            many = len(self.settings.columns) > SETTINGS_PRINTED
+            say(f"\nSettings that differ{' (compare --out writes them all)' if many else ''}:")
+            names_first = sorted(self.settings, key=lambda key: key.partition(".")[2] != "name")
+            for name, run in zip(self.table["run"], self.settings.to_dict("records"), strict=True):
+                given = [f"{key}={run[key]}" for key in names_first if run[key]]
+                say(f"  {name}: {listing(given, SETTINGS_PRINTED)}")
         say("\n" + "\n".join(self.sentences))
+        if self.out:
+            say(f"\nWrote {self.out}")
 
     def write(self, path: Path) -> None:
         header, rows = self._scores()
-        settings = [[key, *self.table[key]] for key in self.settings]
+        settings = [[key, *self.settings[key]] for key in self.settings]
         if path.suffix.lower() == ".csv":
             write_csv(path, self.table)
         elif path.suffix.lower() == ".html":
@@ -59,7 +74,7 @@ class Comparison:
             SCORE_NAMES[self.headline],
             "95% interval",
             "F1",
-            "vs best",
+            "vs top",
             "p",
             "parameters",
             "time",
@@ -80,29 +95,32 @@ class Comparison:
         return header, rows
 
 
-def compare(runs: str | Path | Iterable[str | Path], out: str | Path | None = None) -> Comparison:
+def compare(runs: Run | Iterable[Run], out: str | Path | None = None) -> Comparison:
     """Rank runs, or the runs inside a sweep's folder. The suffix of `out` picks CSV, Markdown or HTML."""
     if out is not None and Path(out).suffix.lower() not in FORMATS:
         raise InputError(f"Cannot write a comparison as {out}: end its name with one of {listing(FORMATS)}.")
-    folders = _run_folders([runs] if isinstance(runs, str | Path) else runs)
+    folders = _run_folders([runs] if isinstance(runs, str | PathLike) else runs)
     loaded = {name: load_run(folder) for name, folder in zip(_short_names(folders), folders, strict=True)}
     _require_alike(loaded)
     ranked = dict(sorted(loaded.items(), key=lambda item: -_score(item[1])))
     best = next(iter(ranked.values()))
     scores = pd.DataFrame([{"run": name, **_row(run, best)} for name, run in ranked.items()])
-    settings = _differing_settings(list(ranked.values()))
+    hide = PathHider(ranked.values())
+    recipes = [_flat(hide(run.recipe)) for run in ranked.values()]
+    settings = _differing([{key: str(value) for key, value in recipe.items()} for recipe in recipes])
     comparison = Comparison(
         pd.concat([scores, settings], axis=1),
         best.metrics["headline"],
-        list(settings),
-        _sentences(best.metrics, len(ranked)),
+        _differing([_in_effect(*pair) for pair in zip(recipes, ranked.values(), strict=True)]),
+        _sentences(ranked),
+        None if out is None else Path(out).expanduser(),
     )
-    if out is not None:
-        comparison.write(Path(out).expanduser())
+    if comparison.out:
+        comparison.write(comparison.out)
     return comparison
 
 
-def _run_folders(paths: Iterable[str | Path]) -> list[Path]:
+def _run_folders(paths: Iterable[Run]) -> list[Path]:
     folders = []
     for path in (Path(path).expanduser() for path in paths):
         inside = [] if is_run(path) else sorted(filter(is_run, path.glob("*")))
@@ -129,13 +147,15 @@ def _require_alike(runs: dict[str, RunResult]) -> None:
                 continue
             ours, theirs = _flat(first.recipe), _flat(run.recipe)
             differences = [
-                f"{key} is {value} against {theirs.get(key)}"
+                f"{key} is {_text(value)} against {_text(theirs.get(key))}"
                 for key, value in ours.items()
                 if key.startswith(sections) and value != theirs.get(key)
             ]
+            if any(line.startswith("data.path ") for line in differences):  # The rest follow from it.
+                differences = differences[:1]
             if first.metrics["tested"] != run.metrics["tested"]:
                 differences.insert(0, f"{first.metrics['tested']:,} tested against {run.metrics['tested']:,}")
-            cause = "; ".join(differences) or "the settings are the same, so the files themselves changed"
+            cause = listing(differences, 3) or "the settings are the same, so the files themselves changed"
             raise InputError(
                 f"'{first_name}' and '{name}' were made on different {kind} ({cause}), so they cannot "
                 "be ranked. Fit both with the same data and split settings, as `bioacoustic sweep` does."
@@ -179,12 +199,21 @@ def _sorted_clips(predictions: Predictions) -> pd.DataFrame:
     return clips.sort_values(list(clips), kind="stable")
 
 
-def _differing_settings(runs: list[RunResult]) -> pd.DataFrame:
-    """As text. An argument counts only if it differs between runs that have it."""
-    hide = PathHider(runs)
-    table = pd.DataFrame(
-        [{key: str(value) for key, value in _flat(hide(run.recipe)).items()} for run in runs]
-    )
+def _in_effect(settings: dict[str, Any], run: RunResult) -> dict[str, str]:
+    unused = () if any(run.metrics["curves"].values()) else _GRADIENT_ONLY
+    return {key: _text(value) for key, value in settings.items() if not key.startswith(unused)}
+
+
+def _text(value: Any) -> str:
+    """A value as it is typed after KEY=."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False).replace('"', "")
+
+
+def _differing(settings: list[dict[str, str]]) -> pd.DataFrame:
+    """An argument counts only if it differs between runs that have it."""
+    table = pd.DataFrame(settings)
     differing = [key for key in table if table[key].nunique() > 1 and not key.startswith("wandb.")]
     return table[differing].fillna("")
 
@@ -196,14 +225,17 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _sentences(metrics: dict[str, Any], count: int) -> list[str]:
+def _sentences(ranked: dict[str, RunResult]) -> list[str]:
+    metrics = next(iter(ranked.values())).metrics
     sentences = [summary.scope(metrics), summary.baselines(metrics)]
-    if count > 1:
+    if len(ranked) > 1:
         sentences += [
-            "p is from a paired test against the best run, which keeps groups whole. Above 0.05, these data "
+            "p is from a paired test against the top run, which keeps groups whole. Above 0.05, these data "
             "do not tell the two apart. Only parameters trained by gradient are counted.",
-            "The best score is a little optimistic, because it was picked on these same folds.",
+            "The top score is a little optimistic, because it was picked on these same folds.",
         ]
+    for name, run in ranked.items():
+        sentences += [f"{name}: {fault}" for fault in run.metrics.get("plugin_faults", [])]
     if metrics["synthetic"]:
         sentences.append(summary.SYNTHETIC)
     return [sentence for sentence in sentences if sentence]

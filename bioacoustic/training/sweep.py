@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.errors import InputError, cause_of, listing
+from bioacoustic.errors import InputError, cause_of, import_extra, listing
 from bioacoustic.evaluation.compare import Comparison, compare
 from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.evaluation.sweep_plot import plot_sweep
@@ -73,6 +73,8 @@ def sweep(
     """
     if trials is not None and not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"--trials should be from 1 to {MAX_TRIALS:,}, but is {trials}.")
+    if trials:
+        import_extra("optuna", "optuna")  # Refuse before any audio is read or any folder is made.
     space = Space([recipes] if isinstance(recipes, str | Path) else recipes, settings)
     if holdout is not None:
         if not 0 < holdout < 1:
@@ -160,7 +162,8 @@ class _Runs:
             causes = {cause: name for name, cause in self.failed.items()}
             lines = "".join(f"\n  {name}: {cause}" for cause, name in causes.items())
             raise InputError(f"No trial finished:{lines}")
-        comparison = compare([self.folder / name for name in self.scores], self.folder / TABLE)
+        comparison = compare([self.folder / name for name in self.scores])
+        comparison.write(self.folder / TABLE)
         varied = pd.DataFrame([self.trials[name].varied for name in self.scores], dtype=object)
         if len(varied.columns):
             scores = comparison.table.set_index("run").loc[list(self.scores)].reset_index()

@@ -127,3 +127,41 @@ def test_a_sweep_plot_has_a_panel_for_any_kind_of_value(tmp_path):
         with Image.open(tmp_path / "sweep.png") as image:
             shapes.append(image.width)
     assert shapes[1] / shapes[0] == pytest.approx(3, abs=0.2)
+
+
+def test_settings_are_shown_briefly_and_only_where_they_had_an_effect(
+    tmp_path, make_predictions, make_run, capsys
+):
+    runs = [
+        make_run(
+            tmp_path / name,
+            make_predictions(skill=size),
+            recipe={
+                "frontend": {
+                    "name": "log_mel",
+                    "hop": hop,
+                    "deltas": bool(hop),
+                    **dict.fromkeys("uvwxyz", size),
+                },
+                "head": {"name": name},
+                "train": {"epochs": size},
+            },
+            curves={},
+        )
+        for name, size, hop in [("best", 1, None), ("other", 3, 64)]
+    ]
+    comparison = compare(runs, tmp_path / "table.md")
+    comparison.show()
+    text = capsys.readouterr().out
+    assert "best: head.name=best, frontend.deltas=false, frontend.hop=null, " in text and "and 4 more" in text
+    assert "vs top" in text and f"Wrote {tmp_path / 'table.md'}" in text
+    assert "epochs" not in (tmp_path / "table.md").read_text("utf-8")
+    assert list(comparison.table["train.epochs"]) == ["3", "1"]
+    assert list(compare(runs[0]).table["run"]) == ["best"]
+
+
+def test_other_data_are_refused_without_all_that_follows_from_them(sweep, make_predictions, make_run):
+    data = {"path": "elsewhere", "task": "detect", "window": 2}
+    make_run(sweep / "other", make_predictions(), recipe={"data": data}, fingerprint={"data": "d2"})
+    with pytest.raises(InputError, match=r"\(data.path is .* against elsewhere\), so"):
+        compare(sweep)
