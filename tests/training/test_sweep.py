@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -125,3 +126,10 @@ def test_groups_set_aside_are_seen_by_no_trial_and_score_the_winner(
 def test_options_that_cannot_work_are_refused(small_recipe, options, message):
     with pytest.raises(InputError, match=message):
         sweep(small_recipe, **options)
+
+
+def test_a_search_without_optuna_is_refused_before_any_work(small_recipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(InputError, match="'optuna' extra"):
+        sweep(small_recipe, ["classifier.alpha=0.1..10"], trials=3)
+    assert not Path("runs").exists()
