@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -81,7 +82,7 @@ def detect(
     folder = OutputFolder(Path(out).expanduser())
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
     recordings = _find_recordings(inputs, folder.root)
-    loaded = load_model(model) if isinstance(model, str | Path) else model
+    loaded = load_model(model) if isinstance(model, str | PathLike) else model
     search = Search.plan(loaded, threshold, hop, channel)
     write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
 

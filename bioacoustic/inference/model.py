@@ -1,8 +1,9 @@
 """A fitted model, and its folder: model.json and weights.safetensors. Nothing in it is ever run as code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from bioacoustic.audio.decode import Channel, resample
 from bioacoustic.audio.windows import cut_windows
 from bioacoustic.data.defaults import check_audio_settings
 from bioacoustic.errors import InputError
+from bioacoustic.inference.plugins import note_changed_plugins, plugin_code, save_plugin_code
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.network import Network, audio_context, choose_device
 from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
@@ -57,11 +59,11 @@ def _finite(values: torch.Tensor) -> torch.Tensor:
 
 @dataclass
 class Model:
-    network: Network
+    network: Network = field(repr=False)
     classes: list[str]
-    data: DataSettings
+    data: DataSettings = field(repr=False)
     """The data settings that it was fitted with."""
-    thresholds: np.ndarray
+    thresholds: np.ndarray = field(repr=False)
 
     @property
     def multilabel(self) -> bool:
@@ -91,7 +93,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self._description(), self.network.weights())
+        return digest(self._description(), self.network.weights(), *plugin_code(self.network).values())
 
     def band_warning(self, native_rate: int) -> str | None:
         """A sentence if audio at this rate lacks a good part of the band that the model uses."""
@@ -104,7 +106,12 @@ class Model:
 
     def windows(self, samples: np.ndarray, sample_rate: int) -> list[np.ndarray]:
         """A mono clip at any rate, as the windows that the model takes."""
-        samples = np.asarray(samples, np.float32)
+        try:
+            samples = np.asarray(samples, np.float32)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"A clip is an array of samples, not {samples!r:.80}. For a file, use bioacoustic.predict."
+            ) from None
         if samples.ndim != 1 or not len(samples) or not np.isfinite(samples).all():
             raise InputError("A clip is a one-dimensional array of finite samples, at least one.")
         return cut_windows(resample(samples, sample_rate, self.sample_rate), self.window)
@@ -145,11 +152,12 @@ class Model:
         state = {name: value.cpu().contiguous().clone() for name, value in self.network.state_dict().items()}
         write_bytes(folder / _WEIGHTS, safetensors.torch.save(state))
         self.network.save_files(folder)
+        save_plugin_code(self.network, folder)
         write_json(folder / _DESCRIPTION, self._description())  # Last: it marks the model as whole.
 
 
-ModelSource = Model | str | Path
-"""A loaded model, a run folder, or a run's `model` folder."""
+ModelSource = Model | str | PathLike[str]
+"""A loaded model, a run or its folder, or a run's `model` folder."""
 
 
 def load_model(source: ModelSource) -> Model:
@@ -174,6 +182,7 @@ def load_model(source: ModelSource) -> Model:
         network = Network(dict(description.pipeline), replace(context, saved=folder))
     except InputError as error:
         raise InputError(f"The model in {folder} cannot be opened: {error}") from error
+    note_changed_plugins(network, folder)
     try:
         network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
         if isinstance(estimator := network.parts[-1], Estimator):  # Its state has no fixed names to miss.

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import soundfile
 
-from bioacoustic import InputError, embed, evaluate, fit, load_model, predict
+from bioacoustic import InputError, embed, evaluate, fit, load_model, load_run, predict
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +28,15 @@ def test_a_files_scores_do_not_depend_on_its_company(run, tones):
         )
     samples, rate = soundfile.read(file)
     np.testing.assert_allclose(load_model(run).score(samples, rate), together.loc[file], atol=1e-5)
+
+
+def test_a_run_serves_as_its_model(run, tones):
+    result, file = load_run(run), tones / "low" / "0.wav"
+    assert list(predict(result, file).table["predicted"]) == ["low"]
+    assert repr(load_model(result)) == "Model(classes=['high', 'low', 'middle'])"
+    for name in (file, str(file)):
+        with pytest.raises(InputError, match=r"use bioacoustic\.predict"):
+            load_model(result).score(name, 8000)
 
 
 def test_a_long_clip_is_heard_to_its_end(run, tones):
