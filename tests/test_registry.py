@@ -108,6 +108,28 @@ def test_an_edit_invalidates_the_cache_and_the_run(small_recipe, settings):
     np.testing.assert_allclose(after.embeddings.values, uncached.embeddings.values, atol=1e-3)
 
 
+def test_a_model_says_when_its_plugin_has_changed(small_recipe, capsys):
+    load_plugin(write_plugin())
+    run = fit(small_recipe, ["head.name=first"])
+    fitted = bioacoustic.load_model(run).fingerprint
+    assert "plugin" not in capsys.readouterr().err
+    load_plugin(write_plugin(then="# Edited."))
+    assert bioacoustic.load_model(run).fingerprint != fitted  # So that detect searches again.
+    assert "code of the head 'first' has changed" in capsys.readouterr().err
+
+
+def test_fit_checks_a_plugin_without_changing_its_results(small_recipe, capsys, monkeypatch):
+    load_plugin(write_plugin(then="First.forward = lambda self, sequence, lengths: sequence.mean(1)"))
+    settings = ["head.name=first", "classifier.name=dense", "train.epochs=1", "split.test=[1]"]
+    run = fit(small_recipe, settings)
+    (fault,) = run.metrics["plugin_faults"]
+    assert "time_mask" in fault and fault in capsys.readouterr().err
+    assert any(fault in sentence for sentence in bioacoustic.compare(run).sentences)
+    monkeypatch.setattr("bioacoustic.training.inspection.broken_rule", lambda *use: None)
+    unchecked = fit(small_recipe, settings, "unchecked")
+    np.testing.assert_array_equal(run.predictions.scores, unchecked.predictions.scores)
+
+
 def test_the_example_keeps_the_contracts():
     load_plugin(EXAMPLE)
     own = [entry for entry in registry.entries() if entry.origin.startswith("bioacoustic_example")]
@@ -121,6 +143,7 @@ def test_a_plugins_augmentation_and_loss_are_trained_with(small_recipe):
 
     def losses(*settings):
         run = fit(small_recipe, ["classifier.name=dense", "train.epochs=2", "split.test=[1]", *settings])
+        assert not run.metrics["plugin_faults"]
         return run.metrics["curves"]["1"]["train_loss"]
 
     plain = losses("train.loss.name=brier")

@@ -37,7 +37,7 @@ Build = Callable[[Context], Any]
 
 
 class _Broken(Exception):
-    """A rule was broken. `check_component` adds whose."""
+    """A rule was broken."""
 
 
 def check_component(
@@ -50,23 +50,32 @@ def check_component(
     """
     entry = _entry(component, name)
     spec = registry.resolve(entry.slot, {"name": entry.name, **arguments})
-
-    def build(context: Context) -> Any:
-        return registry.create(entry.slot, spec, context).eval()
-
-    if entry.slot in ("frontend", "augmentation") or _signal(entry, spec) == "waveform":
+    if entry.slot == "frontend" or _signal(entry, spec) == "waveform":
         context = replace(context, width=1, steps=context.window)
     elif entry.slot == "classifier":
         context = replace(context, steps=1)
-    check = {"augmentation": _check_augmentation, "loss": _check_loss}.get(entry.slot, _check_step)
     sees_labels = entry.slot in ("classifier", "augmentation", "loss")
+    for multilabel in (False, True) if sees_labels else (context.multilabel,):
+        if rule := broken_rule(entry.slot, spec, replace(context, multilabel=multilabel)):
+            raise InputError(f"The {entry.slot} '{entry.name}' {rule}")
+
+
+def broken_rule(slot: str, spec: registry.Spec, context: Context) -> str | None:
+    """The first rule that a component breaks in this context, as the end of a sentence about it."""
+
+    def build(context: Context) -> Any:
+        return registry.create(slot, spec, context).eval()
+
+    if slot == "augmentation":
+        context = replace(context, width=1, steps=context.window)
+    check = {"augmentation": _check_augmentation, "loss": _check_loss}.get(slot, _check_step)
     try:
         with torch.random.fork_rng(devices=[]):
-            for multilabel in (False, True) if sees_labels else (context.multilabel,):
-                torch.manual_seed(0)
-                check(build, replace(context, multilabel=multilabel))
+            torch.manual_seed(0)
+            check(build, context)
     except _Broken as broken:
-        raise InputError(f"The {entry.slot} '{entry.name}' {broken}") from None
+        return str(broken)
+    return None
 
 
 def _entry(component: type | str, name: str | None) -> registry.Entry:

@@ -26,12 +26,12 @@ from bioacoustic.evaluation.tracking import log_to_wandb
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import Model
 from bioacoustic.overrides import Overrides
-from bioacoustic.pipeline.chain import Chain
 from bioacoustic.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.storage import digest, write_json, write_text
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fitting import Fitting
 from bioacoustic.training.folds import FoldResult, final_choices, out_of_fold, run_fold, shares_embeddings
+from bioacoustic.training.inspection import Inspection, plugins_used
 from bioacoustic.training.ranks import check_ranks, leading
 from bioacoustic.training.run_folder import claimed, default_folder, stored_identity
 from bioacoustic.training.thresholds import event_scores
@@ -73,12 +73,13 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
             console.note("Only a new run is logged to W&B: give another --out.")
         return load_run(folder)
     with claimed(folder, identity) as work:
-        _announce(experiment, folder)
+        inspection = Inspection.of(experiment.blank, experiment.recipe)
+        _announce(experiment, inspection, folder)
         results = _cross_validate(experiment, work, workers, cluster)
         write_text(folder / "recipe.yaml", experiment.recipe.to_yaml())
         if recipe.train.final_model:
             _final_model(experiment, results, work).save(folder / "model")
-        result = _gather(experiment, results, folder)
+        result = _gather(experiment, inspection, results, folder)
         result.metrics.update(identity=identity, seconds=round(time.monotonic() - started, 1))
         write_predictions(folder, result.predictions)
         write_report(result)
@@ -92,14 +93,8 @@ def _identity(experiment: Experiment) -> str:
     """All that a run's results depend on. Where it is logged is not part of that."""
     recipe, clips = experiment.recipe, experiment.clips
     keys = experiment.reader.keys()
-    chains = [module for module in experiment.blank.modules() if isinstance(module, Chain)]  # Branches too.
-    used = [
-        *(item for chain in chains for item in chain.specs.items()),
-        ("loss", recipe.train.loss),
-        *(("augmentation", a) for a in recipe.augment),
-    ]
-    entries = [registry.lookup(slot, spec["name"]) for slot, spec in used]
-    plugins = [entry.code for entry in entries if entry.origin != registry.BUILT_IN]
+    used = plugins_used(experiment.blank, recipe)
+    plugins = [registry.lookup(slot, spec["name"]).code for slot, spec, _ in used]
     rows = [keys, experiment.folds.fold.tolist(), experiment.groups.tolist(), clips.weights.tolist()]
     tables = [
         clips.table[["file", "label"]].to_csv(),
@@ -109,7 +104,7 @@ def _identity(experiment: Experiment) -> str:
     return digest(recipe.model_dump(mode="json", exclude={"wandb"}), rows, tables, plugins, network)
 
 
-def _announce(experiment: Experiment, folder: Path) -> None:
+def _announce(experiment: Experiment, inspection: Inspection, folder: Path) -> None:
     clips, data = experiment.clips, experiment.recipe.data
     source = "the synthetic demo" if data.path is None else data.path
     console.note(
@@ -118,6 +113,8 @@ def _announce(experiment: Experiment, folder: Path) -> None:
         f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s\n"
         f"Writing to {folder}"
     )
+    for sentence in inspection.band_notes + inspection.plugin_faults:
+        console.note(f"Note: {sentence}")
     if (wandb := experiment.recipe.wandb).project:
         extras = ["the audio of the worst mistakes"] * wandb.upload_audio + ["the model"] * wandb.upload_model
         place = "/".join(filter(None, [wandb.entity, wandb.project]))
@@ -151,7 +148,9 @@ def _final_model(experiment: Experiment, results: dict[str, FoldResult], work: P
     )
 
 
-def _gather(experiment: Experiment, results: dict[str, FoldResult], folder: Path) -> RunResult:
+def _gather(
+    experiment: Experiment, inspection: Inspection, results: dict[str, FoldResult], folder: Path
+) -> RunResult:
     clips, folds, recipe, network = experiment.clips, experiment.folds, experiment.recipe, experiment.blank
     rows, predictions, thresholds = out_of_fold(experiment, results)
     name = folder.resolve().name
@@ -165,7 +164,9 @@ def _gather(experiment: Experiment, results: dict[str, FoldResult], folder: Path
         "baselines": baselines(clips, experiment.survey, folds),
         "leaks": folds.leaks,
         "untestable": folds.untestable,
-        "notes": clips.notes + folds.notes,
+        "notes": clips.notes + folds.notes + inspection.band_notes,
+        "band_limits": [list(limit) for limit in inspection.band_limits],
+        "plugin_faults": inspection.plugin_faults,
         "findings": [asdict(finding) for finding in findings(clips, experiment.survey)],
         "fingerprint": experiment.fingerprint,
         "parameters": {

@@ -18,6 +18,7 @@ from bioacoustic.pipeline.encoders.pretrained import Resampler
 from bioacoustic.pipeline.network import Network, audio_context
 from bioacoustic.pipeline.padding import pad
 from bioacoustic.settings import DataSettings
+from bioacoustic.training.inspection import Inspection
 
 WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
 DATA = DataSettings(sample_rate=22_050, low_hz=0, high_hz=11_025, window=1)
@@ -180,6 +181,14 @@ def test_slowing_down_brings_a_high_call_into_the_band(tmp_path):
     assert steps_of(encoder("onnx", context, **arguments), high_call).std() < 0.01
     (heard,) = steps_of(encoder("onnx", context, slow="auto", **arguments), high_call)
     assert np.fft.rfftfreq(2000, 1 / 16_000)[np.abs(np.fft.rfft(heard)).argmax()] == 6000
+
+
+@pytest.mark.parametrize(("slow", "limits"), [(1, [("onnx", 8000)]), (2, []), ("auto", [])])
+def test_a_band_beyond_the_models_hearing_is_pointed_out(slow, limits, tmp_path):
+    spec = {"name": "onnx", "model": write_onnx(tmp_path / "a.onnx"), "sample_rate": 16_000, "slow": slow}
+    found = Inspection.of(model_with(spec).network, load_recipe("fast"))
+    assert found.band_limits == limits
+    assert ["encoder.slow=auto" in note for note in found.band_notes] == [True] * len(limits)
 
 
 @pytest.mark.parametrize("batch", ["batch", 1])
