@@ -45,12 +45,15 @@ class Sound(soundfile.SoundFile):
 
     def take(self, frames: int) -> tuple[np.ndarray, bool]:
         """Up to this many `[frames, channels]`, and whether the decoder then failed."""
-        block = np.empty((frames, self.channels), np.float32)
-        before = self._position()
+        # NumPy converts 16-bit samples five times faster than libsndfile, to the same values.
+        as_integers = self.subtype == "PCM_16"
+        block = np.empty((frames, self.channels), np.int16 if as_integers else np.float32)
+        before, failed = self._position(), False
         try:
-            return self.read(out=block), False
+            block = self.read(out=block)
         except soundfile.LibsndfileError:
-            return block[: max(self._position() - before, 0)], True
+            block, failed = block[: max(self._position() - before, 0)], True
+        return block * np.float32(2**-15) if as_integers else block, failed
 
     def _position(self) -> int:
         return self.tell() if self.can_seek else 0
