@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # Both libraries report on their use unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Idle NumPy threads would otherwise spin on the cores that torch needs next.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 # Imported on first use: torch alone would cost `--help` seconds.
 _HOMES = {

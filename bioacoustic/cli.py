@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import bioacoustic
 from bioacoustic.errors import InputError
-from bioacoustic.memory import tune_memory
+from bioacoustic.memory import tune_own_process
 
 app = typer.Typer(
     help="Classify and detect animal sounds, with a score you can believe. Start with: bioacoustic fit crnn",
@@ -243,9 +243,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -
 
 
 def main() -> None:
-    tune_memory()
-    # Idle NumPy threads would otherwise spin on the cores that torch needs next.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    tune_own_process()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for stream in (sys.stdout, sys.stderr):

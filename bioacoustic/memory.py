@@ -1,7 +1,8 @@
-"""Memory policies for the whole process. The command line sets them; the Python API leaves them alone."""
+"""Memory policies, which hold for the whole process."""
 
 import atexit
 import ctypes
+import functools
 import gc
 import platform
 import sys
@@ -9,14 +10,25 @@ import sys
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
-def tune_memory() -> None:
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and every batch then pays to fault them in again."""
+    _tell_glibc(_TRIM_THRESHOLD, 2**29)
+    _tell_glibc(_MMAP_THRESHOLD, 2**27)
+
+
+def tune_own_process() -> None:
+    """What would be rude in someone else's program."""
     # Importing torch makes a million objects that stay. By default they are searched again and again.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(_skip_last_collection)
-    # glibc hands large blocks back to the system at once, and every batch then pays to fault them in again.
+    keep_freed_memory()
+    _tell_glibc(_ARENA_MAX, 1)  # So that what one thread frees, another can use.
+
+
+def _tell_glibc(option: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_TRIM_THRESHOLD, 2**29), (_MMAP_THRESHOLD, 2**27), (_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def _skip_last_collection() -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bioacoustic.errors import InputError
+from bioacoustic.memory import keep_freed_memory
 from bioacoustic.pipeline.base import Context, weights_digest
 from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.padding import Padded, Streams, pad
@@ -27,6 +28,7 @@ class Network(Chain):
     offset: Tensor
 
     def __init__(self, specs: Mapping[str, Spec], context: Context) -> None:
+        keep_freed_memory()
         with _size_limit():
             super().__init__(specs, replace(context, width=1, steps=context.window))
         self.context = context
@@ -70,6 +72,8 @@ class Network(Chain):
         room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
         while order:
             count = np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room)
+            if len(order) <= 1.5 * count:  # A small last batch would cost nearly as much as a full one.
+                count = len(order)
             positions, order = order[:count], order[count:]
             yield positions, pad([torch.tensor(windows[position]) for position in positions]).to(self.device)
 
