@@ -60,6 +60,9 @@ class Bench:
     def cli(self, *arguments: object, cold: bool = False) -> Timing:
         return self.measure(sys.executable, "-m", "bioacoustic", *arguments, cold=cold)
 
+    def api(self, call: str, cold: bool = False) -> Timing:
+        return self.measure(sys.executable, "-c", f"import bioacoustic; bioacoustic.{call}", cold=cold)
+
     def ours(self, *arguments: object) -> Timing:
         return self.measure(sys.executable, HERE / "our_jobs.py", *arguments)
 
@@ -95,6 +98,16 @@ class Bench:
                     left, files = left - len(samples), np.roll(files, -1)
             draft.rename(path)
         return path
+
+    def minute_files(self, minutes: int) -> Path:
+        """`recording`, as a recorder on a schedule writes it."""
+        folder = self.work / f"{minutes}-files"
+        if not folder.exists():
+            (draft := self.fresh("draft")).mkdir()
+            for number, samples in enumerate(soundfile.blocks(self.recording(minutes), 60 * RATE)):
+                soundfile.write(draft / f"{number}.wav", samples, RATE)
+            draft.rename(folder)
+        return folder
 
     def tiny_clips(self, count: int) -> Path:
         """A folder per class of distinct synthetic clips, a quarter of a second at 16 kHz."""

@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 import soundfile
 import torch
 
-from bioacoustic import Context, load_recipe, registry
-from bioacoustic.memory import tune_memory
+from bioacoustic import Context, fit, load_model, load_recipe, registry
+from bioacoustic.memory import tune_own_process
 from bioacoustic.pipeline.network import CPU_BATCH
 from bioacoustic.pipeline.padding import full
 
@@ -53,6 +54,23 @@ def train(table: str, steps: str) -> dict[str, Any]:
     return {"seconds": (time.perf_counter() - started) * 32 * int(steps) / len(rows)}
 
 
+def report(table: str) -> dict[str, Any]:
+    """The figures and page of a `fast` run, drawn again."""
+    from bioacoustic.evaluation.report import write_report
+
+    with tempfile.TemporaryDirectory() as folder:
+        run = fit("fast", {"data.path": table}, folder)
+        started = time.perf_counter()
+        write_report(run)
+        return {"seconds": time.perf_counter() - started}
+
+
+def score(model: str, recording: str) -> dict[str, Any]:
+    """One clip of 3 s, by a model that is already open."""
+    loaded, clip = load_model(model), soundfile.read(recording, 3 * 44_100, dtype="float32")
+    return {"seconds": float(np.median(timeit.repeat(lambda: loaded.score(*clip), number=1, repeat=50)))}
+
+
 if __name__ == "__main__":
-    tune_memory()  # As the command line does.
+    tune_own_process()  # As the command line does.
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

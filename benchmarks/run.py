@@ -1,7 +1,7 @@
 """Time bioacoustic beside its peers, in turn, on the same audio and cores. Run nothing else meanwhile.
 
 python benchmarks/run.py             every comparison
-python benchmarks/run.py everyday    or just the rows named; `everyday` and `scale` have no peer
+python benchmarks/run.py everyday    or just the rows named; `everyday`, `python` and `scale` have no peer
 """
 
 import argparse
@@ -92,12 +92,31 @@ def everyday(bench: Bench) -> Iterator[Row]:
     for suffix, rate in [("wav", 44_100), ("flac", 44_100), ("mp3", 44_100), ("wav", 500_000)]:
         timing = bench.cli("detect", model, bench.recording(10, suffix, rate), "--out", bench.fresh("out"))
         yield f"detect with fast, 10 min, {rate:,} Hz {suffix}", timing, None
+    for workers in (1, 2):
+        files = bench.minute_files(MINUTES)
+        timing = bench.cli("detect", model, files, "--out", bench.fresh("out"), "--workers", workers)
+        yield f"detect with fast, {MINUTES} files of 1 min, {workers} worker(s)", timing, None
+    yield "the report of fit fast", bench.ours("report", bench.species), None
     yield "fit crnn, the demo, cold", bench.cli("fit", "crnn", "--out", bench.fresh("run"), cold=True), None
-    for recipe in ("mfcc_svm", "mfcc_knn"):
+    for recipe in ("mfcc_svm", "mfcc_knn", "crnn"):
         timing = bench.cli(
             "fit", recipe, f"data.path={bench.species}", "--out", bench.fresh("run"), cold=True
         )
         yield f"fit {recipe}, cold", timing, None
+
+
+def python(bench: Bench) -> Iterator[Row]:
+    model, recording = str(bench.model("fast")), str(bench.recording(MINUTES))
+    yield "Model.score, one clip", bench.ours("score", model, recording), None
+    yield (
+        "predict, 10,000 tiny files",
+        bench.api(f"predict({model!r}, {str(bench.tiny_clips(10_000))!r})"),
+        None,
+    )
+    detect = f"detect({model!r}, {recording!r}, {str(bench.fresh('out'))!r})"
+    yield f"detect with fast, {MINUTES} min", bench.api(detect), None
+    fit = f"fit('fast', {[f'data.path={bench.species}']}, {str(bench.fresh('run'))!r})"
+    yield "fit fast, cold", bench.api(fit, cold=True), None
 
 
 def scale(bench: Bench) -> Iterator[Row]:
@@ -112,7 +131,7 @@ COMPARISONS = [detect_fast, detect_resnet, pcen, fit_fast, cache, train]
 
 
 def main() -> None:
-    rows = {row.__name__: row for row in [*COMPARISONS, everyday, scale]}
+    rows = {row.__name__: row for row in [*COMPARISONS, everyday, python, scale]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
     parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
