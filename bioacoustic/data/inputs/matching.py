@@ -1,5 +1,6 @@
 """Which recording an annotation belongs to."""
 
+import filecmp
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -34,17 +35,17 @@ class RecordingIndex:
     def named(self, name: str, source: Path) -> Path | None:
         """The recording that a cell of the annotation file `source` names.
 
-        An absolute path says where it once was, so a recording of that name under the folder comes first.
+        A copy under the folder comes before the file at an absolute path. A mere namesake does not, since
+        recorders reuse their names.
         """
         written = PureWindowsPath(name)  # Reads both kinds of slash.
         namesakes = self._by_stem.get(caseless(written.stem if is_audio(written.name) else written.name), [])
-        if written.anchor and namesakes:
-            return _closest(namesakes, written, source)
         for folder in (source.parent, self.folder):
             direct = folder / written.as_posix()
             with suppress(OSError):  # Too long a name, or one that this system cannot have.
                 if is_audio(direct) and direct.is_file():
-                    return direct
+                    copies = (file for file in namesakes if filecmp.cmp(file, direct))
+                    return next(copies, direct) if written.anchor and direct not in namesakes else direct
         return _closest(namesakes, written, source)
 
     def described_by(self, source: Path) -> Path | None:

@@ -1,6 +1,5 @@
 """Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
 
-import filecmp
 import os
 import re
 from dataclasses import dataclass
@@ -153,8 +152,6 @@ def _rows(
                 if name
                 else f"{source}: its name does not begin with that of a recording in {index.folder}."
             )
-        elif os.path.isabs(name) and os.path.isfile(name) and not filecmp.cmp(name, found):  # noqa: PTH113, PTH117
-            notes.append(f"{source.name} names {name}, but {found} is used, and the two files differ.")
         paths[name] = os.path.normpath(found) if found else ""
     claims = pd.DataFrame({"path": paths, "folder": {name: PureWindowsPath(name).parent for name in paths}})
     for path, own in claims[claims["path"] != ""].groupby("path"):

@@ -230,13 +230,14 @@ def test_background_and_ignore_are_not_renamed_unless_listed(make, setting):
     assert [label for _, label in labelled(make(files, **setting))] == ["owl", "background", "ignore"]
 
 
-def test_a_recording_in_the_data_folder_comes_before_an_absolute_path(make, tmp_path):
+def test_only_a_true_copy_in_the_data_folder_comes_before_an_absolute_path(make, tmp_path):
     rows = "".join(f"{tmp_path / 'card' / name},1,2\n" for name in ("a.wav", "b.wav", "c.wav"))
     files = {"card/a.wav": 5, "card/b.wav": 5, "card/c.wav": 5, "checked/a.wav": 5, "checked/b.wav": 6}
     data = read_recordings(make(files | {"checked/t.csv": f"file,start,end\n{rows}"}, "checked"))
-    assert set(data.recordings["file"]) == {"a.wav", "b.wav", (tmp_path / "card/c.wav").as_posix()}
-    (note,) = data.notes
-    assert "b.wav is used, and the two files differ" in note
+    assert set(data.recordings["file"]) == {
+        "a.wav",
+        *((tmp_path / "card" / n).as_posix() for n in ("b.wav", "c.wav")),
+    }
 
 
 def test_a_row_that_names_no_recording_is_refused_by_its_line(make):
