@@ -36,9 +36,8 @@ def _entries() -> list[tuple[Path, os.stat_result]]:
     for path in cache_folder().glob("entries/*/*"):
         with suppress(FileNotFoundError):  # Another fit may be trimming.
             status = path.stat()
-            abandoned = (
-                path.suffix == DRAFT_SUFFIX and status.st_mtime < time.time() - 3600
-            )  # By a killed fit.
+            # A fit that is killed leaves its draft behind.
+            abandoned = path.suffix == DRAFT_SUFFIX and status.st_mtime < time.time() - 3600
             if path.suffix == _SUFFIX or abandoned:
                 found.append((path, status))
     return found

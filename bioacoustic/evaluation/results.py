@@ -18,6 +18,7 @@ from bioacoustic.storage import from_text_cell, read_json, write_csv
 
 RUN_FORMAT = 1
 MISTAKES_SHOWN = 12
+MISTAKES_SEARCHED = 2000
 SUSPECTS_LISTED = 50
 SUSPECT_MARGIN = 0.8
 
@@ -106,6 +107,7 @@ def _mistakes(predictions: Predictions, margins: np.ndarray) -> np.ndarray:
 
 def _one_per_event(predictions: Predictions, rows: np.ndarray) -> np.ndarray:
     """Leave out each row that overlaps an earlier one of its file, as a call's windows do."""
+    rows = rows[:MISTAKES_SEARCHED]
     clips = predictions.table.iloc[rows][["file", "start", "end"]].round(4)
     spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
     kept = []

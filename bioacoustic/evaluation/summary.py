@@ -65,7 +65,7 @@ def tested(metrics: dict[str, Any]) -> str:
 
 def baseline_names(metrics: dict[str, Any]) -> dict[str, str]:
     return {
-        "majority": "guessing" if metrics["multilabel"] else "share of the commonest class tested",
+        "majority": "guessing" if metrics["multilabel"] else "always the commonest class",
         "background": "background noise alone",
     }
 
