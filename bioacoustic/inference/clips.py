@@ -1,19 +1,18 @@
 """Running a model over many clips, while the next ones are decoded."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from bioacoustic import console
+from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
 from bioacoustic.inference.model import Model
+from bioacoustic.prefetch import prefetched
 
 CHUNK_WINDOWS = 96
 CHUNK_SAMPLES = 2**24
-
-Windows = list[np.ndarray]
 
 
 @dataclass
@@ -50,14 +49,11 @@ def run_clips(
             if windows >= min(CHUNK_WINDOWS, CHUNK_SAMPLES / model.window):
                 yield chunk
                 chunk, windows = {}, 0
-        yield chunk
+        if chunk:
+            yield chunk
 
-    with ThreadPoolExecutor(1) as decoder:
-        source = chunks()
-        coming = decoder.submit(next, source, None)
-        while chunk := coming.result():
-            coming = decoder.submit(next, source, None)
-            outputs.rows.extend(chunk)
-            outputs.values.extend(compute(list(chunk.values())))
+    for chunk in prefetched(chunks()):
+        outputs.rows.extend(chunk)
+        outputs.values.extend(compute(list(chunk.values())))
     outputs.notes = [warning for rate in sorted(rates) if (warning := model.band_warning(rate))]
     return outputs

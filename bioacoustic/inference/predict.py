@@ -11,9 +11,10 @@ import pandas as pd
 from bioacoustic import console
 from bioacoustic.audio import decode
 from bioacoustic.audio.files import find_audio
+from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.evaluation.predictions import score_table
-from bioacoustic.inference.clips import Windows, run_clips
+from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.model import Model, ModelSource, decide, load_model
 from bioacoustic.storage import check_writable, csv_text, write_bytes, write_csv
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lightning
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from bioacoustic.pipeline.padding import Padded, Streams
+from bioacoustic.prefetch import prefetched
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.features import in_batches
 
@@ -84,6 +85,15 @@ class FoldDataModule(lightning.LightningDataModule):
         return [batches[(first + rank) % len(batches)] for first in range(0, len(batches), processes)]
 
 
+class PrefetchingLoader(DataLoader):
+    """A thread, not worker processes: the features are in this process's memory."""
+
+    def __iter__(self) -> Any:
+        return prefetched(super().__iter__())
+
+
 def _loader(batches: _Batches) -> DataLoader:
+    # A CPU has no core to spare for loading, and Apple's GPUs take work from one thread only.
+    loader = PrefetchingLoader if batches.experiment.blank.device.type == "cuda" else DataLoader
     # Its own generator, so that starting an epoch draws nothing from the one that dropout uses.
-    return DataLoader(batches, batch_size=None, collate_fn=lambda batch: batch, generator=torch.Generator())
+    return loader(batches, batch_size=None, collate_fn=lambda batch: batch, generator=torch.Generator())

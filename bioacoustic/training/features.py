@@ -10,12 +10,13 @@ import torch
 
 from bioacoustic import console, registry
 from bioacoustic.audio.decode import resample
-from bioacoustic.audio.windows import cut_windows
+from bioacoustic.audio.windows import Windows, cut_windows
 from bioacoustic.data.cache import Shelf, trim
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.network import Network
 from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
+from bioacoustic.prefetch import prefetched
 from bioacoustic.storage import digest
 
 MEMORY_BYTES = 1_200_000_000
@@ -82,7 +83,7 @@ class Features:
         rows = self.owners[windows]
         return list(zip(rows.tolist(), (windows - self._firsts[rows]).tolist(), strict=True))
 
-    def _cut(self, row: int) -> list[np.ndarray]:
+    def _cut(self, row: int) -> Windows:
         context = self.network.context
         return cut_windows(resample(*self.reader.read(row), context.sample_rate), context.window)
 
@@ -109,18 +110,25 @@ class Features:
             console.progress("Computing features", len(set(self._keys))) as bar,
             ThreadPoolExecutor() as pool,
         ):
-            for rows in self._chunks(seconds):
-                entries = {row: entry for row in rows if (entry := self._stored(row))}
-                # A chunk is computed whole, so that a resumed fit rounds exactly as an undisturbed one.
-                if len(entries) < len(rows):
-                    entries = self._compute(dict(zip(rows, pool.map(self._cut, rows), strict=True)))
+            for stored, audio in prefetched(self._fetch(rows, pool) for rows in self._chunks(seconds)):
+                entries = stored or self._compute(audio)
                 for row, entry in entries.items():
                     count = sum(name.endswith(".0") for name in entry)
                     sizes[self._keys[row]] = [entry[f"{place}.0"].shape[-1] for place in range(count)]
-                self.reader.forget(rows)  # Their features take the room.
-                bar.advance(len(rows))
+                self.reader.forget(entries)  # Their features take the room.
+                bar.advance(len(entries))
         trim()
         return [sizes[key] for key in self._keys]
+
+    def _fetch(
+        self, rows: list[int], pool: ThreadPoolExecutor
+    ) -> tuple[dict[int, Entry], dict[int, Windows]]:
+        """These rows' entries, or else their audio."""
+        stored = {row: entry for row in rows if (entry := self._stored(row))}
+        if len(stored) == len(rows):
+            return stored, {}
+        # A chunk is computed whole, so that a resumed fit rounds exactly as an undisturbed one.
+        return {}, dict(zip(rows, pool.map(self._cut, rows), strict=True))
 
     def _chunks(self, seconds: np.ndarray) -> Iterator[list[int]]:
         """Rows of like length, one for each distinct audio."""
@@ -138,7 +146,7 @@ class Features:
         if rows:
             yield rows
 
-    def _compute(self, clips: dict[int, list[np.ndarray]]) -> dict[int, Entry]:
+    def _compute(self, clips: dict[int, Windows]) -> dict[int, Entry]:
         assert self._shelf
         places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
         entries: dict[int, Entry] = {row: {} for row in clips}

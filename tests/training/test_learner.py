@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import log_loss
 
 from bioacoustic import load_recipe
+from bioacoustic.training import datamodule
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.gradient import train_by_gradient
 
@@ -23,3 +24,16 @@ def test_the_validation_loss_weighs_windows_as_training_does(small_recipe, tmp_p
     truth = experiment.clips.targets[features.owners[windows]]
     assert curves["val_loss"] == [pytest.approx(log_loss(truth, scores, sample_weight=weights), rel=1e-3)]
     assert log_loss(truth, scores) != pytest.approx(curves["val_loss"][0], rel=0.01)
+
+
+def test_loading_ahead_as_for_a_gpu_trains_the_same_network(small_recipe, tmp_path, monkeypatch):
+    experiment = Experiment.prepare(load_recipe(small_recipe, ["classifier.name=dense", "augment=[shift]"]))
+
+    def weights():
+        network = copy.deepcopy(experiment.blank)
+        train_by_gradient(network, experiment, np.arange(1, 30), np.arange(1), 2, tmp_path / "checkpoint")
+        return network.weights()
+
+    plain = weights()
+    monkeypatch.setattr(datamodule, "DataLoader", datamodule.PrefetchingLoader)
+    assert weights() == plain != experiment.blank.weights()

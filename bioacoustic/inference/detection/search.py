@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +14,7 @@ from bioacoustic.audio.scanning import scan
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
 from bioacoustic.inference.model import Model
+from bioacoustic.prefetch import prefetched
 
 BATCH_WINDOWS = 32
 BACKGROUND_NAMES = frozenset(
@@ -84,11 +84,8 @@ def search_recording(
     columns = {name: model.classes.index(name) for name in search.thresholds}
     kept = {name: array("d") for name in columns}
     reached = 0.0
-    with closing(_batches(model, path, search)) as batches, ThreadPoolExecutor(1) as reader:
-        # The next batch is decoded while this one is scored.
-        coming = reader.submit(next, batches, None)
-        while batch := coming.result():
-            coming = reader.submit(next, batches, None)
+    with closing(_batches(model, path, search)) as decoded, closing(prefetched(decoded)) as batches:
+        for batch in batches:
             spans = np.array([(start, start + len(samples)) for start, samples in batch]) / rate
             audible = [index for index, (_, samples) in enumerate(batch) if not _is_silent(samples)]
             if audible:
