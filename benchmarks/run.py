@@ -6,7 +6,8 @@ python benchmarks/run.py everyday    or just the rows named; `everyday`, `python
 
 import argparse
 import json
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import HERE, Bench, Timing
@@ -130,6 +131,16 @@ def scale(bench: Bench) -> Iterator[Row]:
 COMPARISONS = [detect_fast, detect_resnet, pcen, fit_fast, cache, train]
 
 
+def _median(timings: Sequence[Timing]) -> float:
+    return statistics.median(timing.seconds for timing in timings)
+
+
+def _cell(timings: Sequence[Timing]) -> str:
+    seconds = sorted(timing.seconds for timing in timings)
+    spread = f" ({seconds[0]:.3g}–{seconds[-1]:.3g})" if len(seconds) > 1 else ""
+    return f"{_median(timings):.3g} s{spread}, {max(timing.gigabytes for timing in timings):.2f} GB"
+
+
 def main() -> None:
     rows = {row.__name__: row for row in [*COMPARISONS, everyday, python, scale]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -137,6 +148,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
     parser.add_argument("--work", type=Path, default=HERE / "work", help="for inputs and models, about 2 GB")
     parser.add_argument("--peers", type=Path, default=HERE / "work" / "peers", help="the peers' environment")
+    parser.add_argument("--repeats", type=int, default=1, help="run each row this often, and give the median")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(rows):
         parser.error(f"no such row: {', '.join(unknown)}")
@@ -144,12 +156,10 @@ def main() -> None:
     bench.work.mkdir(parents=True, exist_ok=True)
     print("| Work; peer | Ours | Peer | Ratio |\n|---|---|---|---|")
     for benchmark in [rows[name] for name in options.rows] or COMPARISONS:
-        for work, ours, peer in benchmark(bench):
-            cells = [
-                f"{side.seconds:.3g} s, {side.gigabytes:.2f} GB" if side else "" for side in (ours, peer)
-            ]
-            ratio = f"{peer.seconds / ours.seconds:.1f}×" if peer else ""
-            print(f"| {work} | {' | '.join(cells)} | {ratio} |", flush=True)
+        for repeats in zip(*(benchmark(bench) for _ in range(options.repeats)), strict=True):
+            (work, *_), ours, peer = zip(*repeats, strict=True)
+            ratio = f"{_median(peer) / _median(ours):.1f}×" if all(peer) else ""
+            print(f"| {work} | {_cell(ours)} | {_cell(peer) if all(peer) else ''} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
