@@ -130,7 +130,7 @@ class Experiment:
             )
         # The embeddings and an estimator's own copy, beside the features in memory and the program.
         size = 4 * windows * self.blank.contexts["classifier"].width
-        if (gigabytes := (2 * size + min(size, MEMORY_BYTES)) / 1e9 + 1.2) > LAPTOP_GB:
+        if (gigabytes := (2 * size + min(size, MEMORY_BYTES)) / 1e9 + 1.5) > LAPTOP_GB:
             console.note(
                 f"Note: '{name}' holds every window's embedding, and will need about {gigabytes:.0f} GB of "
                 "memory. classifier=dense takes them a batch at a time."
