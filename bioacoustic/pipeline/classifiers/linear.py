@@ -75,8 +75,9 @@ class Logistic(Linear):
 
         def regress(labels: np.ndarray) -> np.ndarray:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model = LogisticRegression(C=setting["c"], max_iter=300)
-                model.fit(examples.features, labels, examples.weights)
+                # Scaling the weights is the same as setting `C`, which scikit-learn 1.10 deprecates.
+                model = LogisticRegression(max_iter=300)
+                model.fit(examples.features, labels, setting["c"] * examples.weights)
             return np.column_stack([model.coef_, model.intercept_])
 
         # A class that this training part lacks, or never lacks, gets a constant answer.
