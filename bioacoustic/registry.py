@@ -20,7 +20,7 @@ from pydantic import BaseModel, create_model
 from bioacoustic import console
 from bioacoustic.errors import InputError, cause_of, suggest
 from bioacoustic.settings import Section
-from bioacoustic.storage import digest, file_digest
+from bioacoustic.storage import code_digest
 from bioacoustic.validation import SettingError, validate
 
 SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
@@ -78,31 +78,29 @@ def register(name: str) -> Callable[[Class], Class]:
                 f"The {slot} '{name}' from {origin} is already registered ({taken.origin}). "
                 "Give it another name."
             )
-        _entries[slot, name] = Entry(slot, name, cls, origin, _code_digest(package))
+        _entries[slot, name] = Entry(slot, name, cls, origin, _package_code(package))
         return cls
 
     return add
 
 
-def _code_digest(package: str) -> str:
+def _package_code(package: str) -> str:
     if package == "bioacoustic":
         return built_in_code()
     module = sys.modules.get(package)
-    files = [
-        file for folder in getattr(module, "__path__", []) for file in sorted(Path(folder).rglob("*.py"))
-    ]
-    if not files and getattr(module, "__file__", None):
-        files = [Path(str(getattr(module, "__file__", "")))]
-    # Code typed into a notebook has no file to watch, so nothing it cached is trusted later.
-    return digest([file_digest(file) for file in files]) if files else uuid.uuid4().hex
+    folders = [folder for folder in getattr(module, "__path__", []) if any(Path(folder).rglob("*.py"))]
+    if folders:
+        return code_digest(*folders)
+    file = Path(getattr(module, "__file__", None) or "")
+    # Code typed into a notebook or piped to Python has no file to watch, so its cache is not trusted later.
+    return code_digest(file) if file.is_file() else uuid.uuid4().hex
 
 
 @functools.cache
 def built_in_code() -> str:
     """A digest of the package's own code between a file and a feature."""
     root = Path(__file__).parent
-    files = [file for folder in ("audio", "pipeline") for file in sorted((root / folder).rglob("*.py"))]
-    return digest([file_digest(file) for file in files])
+    return code_digest(root / "audio", root / "pipeline")
 
 
 @contextmanager
@@ -203,12 +201,15 @@ def resolve(slot: str, spec: Mapping[str, Any] | str) -> Spec:
         spec = {"name": spec}
     if not isinstance(spec, Mapping):
         raise SettingError("", f"should be a component's name and arguments, but is {spec!r:.80}.")
-    entry = lookup(slot, spec.get("name"))
-    arguments = validate(entry.schema, {key: value for key, value in spec.items() if key != "name"})
+    entry, arguments = _checked(slot, spec)
     return {"name": entry.name, **arguments.model_dump(mode="json")}
 
 
 def create(slot: str, spec: Mapping[str, Any], context: object) -> Any:
-    entry = lookup(slot, spec.get("name"))
-    arguments = validate(entry.schema, {key: value for key, value in spec.items() if key != "name"})
+    entry, arguments = _checked(slot, spec)
     return entry.cls(context, **dict(arguments))
+
+
+def _checked(slot: str, spec: Mapping[str, Any]) -> tuple[Entry, BaseModel]:
+    entry = lookup(slot, spec.get("name"))
+    return entry, validate(entry.schema, {key: value for key, value in spec.items() if key != "name"})

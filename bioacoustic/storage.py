@@ -1,4 +1,4 @@
-"""Writing files so that none is ever half there, and users' text stays text."""
+"""Files: written so that none is ever half there and users' text stays text, and named by their content."""
 
 import hashlib
 import json
@@ -102,3 +102,18 @@ def digest(*parts: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def code_digest(*sources: str | Path) -> str:
+    """A digest of these source files, and of the Python files under these folders."""
+    files = [
+        file
+        for source in map(Path, sources)
+        for file in (sorted(source.rglob("*.py")) if source.is_dir() else [source])
+    ]
+    return digest([file_digest(file) for file in files])
+
+
+def full_path(path: Path) -> Path:
+    """Absolute and without `..`, but with links left as they are."""
+    return Path(os.path.normpath(path.absolute()))

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from pathlib import Path
 
@@ -149,3 +150,9 @@ def test_a_plugins_augmentation_and_loss_are_trained_with(small_recipe):
     plain = losses("train.loss.name=brier")
     assert plain[1] < plain[0] and plain != losses()
     assert losses("train.loss.name=brier", "augment=[{name: hiss, level: 50}]")[1] > plain[1]
+
+
+def test_a_script_that_is_piped_to_python_can_register_a_component():
+    script = HEAD.format(name="first", kind="float", bands=":")
+    done = subprocess.run([sys.executable, "-"], input=script, text=True, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr

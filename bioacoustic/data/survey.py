@@ -21,7 +21,7 @@ from bioacoustic.data.copies import OCTAVES, find_copies, signature
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
-from bioacoustic.storage import digest, file_digest
+from bioacoustic.storage import code_digest, digest
 
 _FFT = 1024
 _WINDOW = np.hanning(_FFT).astype(np.float32)
@@ -114,8 +114,8 @@ def usable(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, ClipReader,
 def _measuring_code() -> str:
     """A digest of the code between a file and its measurements."""
     here = Path(__file__)
-    files = [here, here.with_name("copies.py"), *sorted(Path(decode.__file__).parent.glob("*.py"))]
-    return digest([file_digest(file) for file in files], soundfile.__libsndfile_version__)
+    code = code_digest(here, here.with_name("copies.py"), Path(decode.__file__).parent)
+    return digest(code, soundfile.__libsndfile_version__)
 
 
 def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
