@@ -14,7 +14,7 @@ from bioacoustic import console
 from bioacoustic.data import synthesis
 from bioacoustic.data.cache import cache_folder
 from bioacoustic.errors import InputError
-from bioacoustic.storage import digest, file_digest, write_bytes, write_csv, write_text
+from bioacoustic.storage import code_digest, digest, write_bytes, write_csv, write_text
 
 SESSIONS = 10
 CLIPS_PER_CLASS_AND_SESSION = 5
@@ -47,16 +47,22 @@ def demo_recordings() -> Path:
     folder = cache_folder() / "demo" / f"recordings-{_generator_digest()}"
     for number in range(1, RECORDINGS + 1):
         audio = folder / f"202406{number:02}_060000.wav"
-        if audio.exists() and audio.with_suffix(".txt").exists():
-            continue
-        random = np.random.default_rng(number)
-        session = synthesis.Session.draw(random)
-        parts = [synthesis.synthesise(label, session, random) for label in _SCRIPT]
+        if not (audio.exists() and audio.with_suffix(".txt").exists()):
+            with _locked(folder):
+                _complete_recording(audio, np.random.default_rng(number))
+    return folder
+
+
+def _complete_recording(audio: Path, random: np.random.Generator) -> None:
+    """Write only what is missing: Windows cannot replace a file that another process is reading."""
+    session = synthesis.Session.draw(random)
+    parts = [synthesis.synthesise(label, session, random) for label in _SCRIPT]
+    if not audio.exists():
         write_bytes(audio, _wav(np.concatenate(parts)))
+    if not (labels := audio.with_suffix(".txt")).exists():
         edges = np.cumsum([0, *map(len, parts)]) / synthesis.SAMPLE_RATE
         calls = [(edges[i], edges[i + 1], label) for i, label in enumerate(_SCRIPT) if label != _QUIET]
-        write_text(audio.with_suffix(".txt"), "".join("{:.3f}\t{:.3f}\t{}\n".format(*call) for call in calls))
-    return folder
+        write_text(labels, "".join("{:.3f}\t{:.3f}\t{}\n".format(*call) for call in calls))
 
 
 def _session_name(session: int) -> str:
@@ -85,4 +91,4 @@ def _locked(folder: Path) -> AbstractContextManager:
 
 
 def _generator_digest() -> str:
-    return digest(file_digest(Path(__file__)), file_digest(Path(synthesis.__file__)), np.__version__)[:12]
+    return digest(code_digest(__file__, synthesis.__file__), np.__version__)[:12]

@@ -78,7 +78,17 @@ def test_two_processes_at_once(small_demo, tmp_path, monkeypatch):
     assert contents(raced) == contents(demo.demo_table())
 
 
-def test_an_unwritable_cache_is_explained(small_demo, tmp_path):
+@pytest.mark.parametrize("make", [demo.demo_table, demo.demo_recordings])
+def test_an_unwritable_cache_is_explained(small_demo, tmp_path, make):
     (tmp_path / "cache").touch()
     with pytest.raises(InputError, match="BIOACOUSTIC_CACHE"):
-        demo.demo_table()
+        make()
+
+
+def test_deleted_labels_come_back_and_their_recording_is_not_replaced(small_demo, monkeypatch):
+    monkeypatch.setattr(demo, "RECORDINGS", 1)
+    (labels,) = demo.demo_recordings().glob("*.txt")
+    before = labels.read_bytes(), labels.with_suffix(".wav").stat().st_ino
+    labels.unlink()
+    demo.demo_recordings()
+    assert (labels.read_bytes(), labels.with_suffix(".wav").stat().st_ino) == before
