@@ -1,6 +1,5 @@
 """Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -19,6 +18,7 @@ from bioacoustic.data.inputs.names import by_pattern, clean, from_names
 from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
+from bioacoustic.storage import full_path
 
 UNNAMED_CLASS = "call"
 DETECTIONS = "detections"
@@ -55,14 +55,14 @@ def is_annotated(settings: DataSettings) -> bool:
 
 
 def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
-    path = Path(os.path.abspath(Path(settings.path or demo_recordings()).expanduser()))  # noqa: PTH100  Links stay links.
+    path = full_path(Path(settings.path or demo_recordings()).expanduser())
     if settings.label_level:
         raise InputError(
             "data.label_level is for clips. For annotations, set data.label or data.label_pattern."
         )
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist.")
-    folder = audio_folder(path, settings)
+    folder = full_path(audio_folder(path, settings))
     index, notes = RecordingIndex(folder), list[str]()
     sources = _annotation_files(path, notes) if path.is_dir() else [path]
     problems: list[str] = []
@@ -152,7 +152,7 @@ def _rows(
                 if name
                 else f"{source}: its name does not begin with that of a recording in {index.folder}."
             )
-        paths[name] = os.path.normpath(found) if found else ""
+        paths[name] = str(full_path(found)) if found else ""
     claims = pd.DataFrame({"path": paths, "folder": {name: PureWindowsPath(name).parent for name in paths}})
     for path, own in claims[claims["path"] != ""].groupby("path"):
         if own["folder"].nunique() > 1:

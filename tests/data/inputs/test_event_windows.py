@@ -243,3 +243,12 @@ def test_only_a_true_copy_in_the_data_folder_comes_before_an_absolute_path(make,
 def test_a_row_that_names_no_recording_is_refused_by_its_line(make):
     with pytest.raises(InputError, match="line 3: there is no recording 'Total'"):
         read_recordings(make({"a.wav": 5, "t.csv": "file,start,end\na.wav,1,2\nTotal,,\n"}, "t.csv"))
+
+
+def test_the_audio_folder_may_be_reached_through_a_parent(make, tmp_path, monkeypatch):
+    files = {"audio/north/a.wav": 5, "labels/a.txt": "1\t2\towl\n"}
+    settings = make(files, "labels", audio="../audio", group_level=1)
+    monkeypatch.chdir(tmp_path / "labels")
+    data = read_recordings(settings)
+    assert data.recordings[["file", "group"]].values.tolist() == [["north/a.wav", "north"]]
+    assert data.notes == []
