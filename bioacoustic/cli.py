@@ -44,11 +44,9 @@ Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler
 
 
 def _channel(text: str | None) -> Any:
-    if text in (None, "first", "mean"):
-        return text
-    if not str(text).isdecimal() or not int(str(text)):
-        raise InputError(f"--channel should be a number from 1, or mean, but is '{text}'.")
-    return int(str(text))
+    from bioacoustic.data.defaults import checked_channel  # Here, so that --help stays quick.
+
+    return checked_channel(text)
 
 
 def _finish(result: Any) -> None:

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
+from unittest.mock import Mock
 
 import pytest
 import typer
@@ -83,3 +84,17 @@ def test_a_format_may_be_in_any_case():
     detect = typer.main.get_command(cli.app).commands["detect"]
     given = detect.make_context("detect", ["run", "audio", "--out", "found", "--format", "Raven"]).params
     assert given["format"] == "raven"
+
+
+@pytest.mark.parametrize("command", ["predict", "embed", "detect"])
+def test_a_channel_is_a_number_from_1_or_mean(command, monkeypatch):
+    monkeypatch.setattr(bioacoustic, command, function := Mock(return_value=Mock(failed={})))
+
+    def passed(text):
+        cli.app([command, "run", "audio", "--out", "out", "--channel", text], standalone_mode=False)
+        return function.call_args.args[-1]
+
+    assert [passed("2"), passed("mean")] == [2, "mean"]
+    for text in ("0", "-1", "1.5", "left"):
+        with pytest.raises(bioacoustic.InputError, match=f"channel is '{text}'"):
+            passed(text)

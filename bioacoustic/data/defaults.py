@@ -1,6 +1,6 @@
-"""The sample rate, band and window that suit the data. Labels play no part, so no fold leaks into them."""
+"""The audio settings: checked, or chosen to suit the data. Labels play no part, so no fold leaks into them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.settings import MAX_SAMPLE_RATE, MAX_WINDOW_SAMPLES, DataSettings
 
 if TYPE_CHECKING:
+    from bioacoustic.audio.decode import Channel
     from bioacoustic.data.survey import Survey
 
 MIN_WINDOW_SAMPLES = 256
@@ -80,3 +81,12 @@ def check_audio_settings(settings: DataSettings) -> None:
             f"It must be from {MIN_WINDOW_SAMPLES / rate:g} to {MAX_WINDOW_SAMPLES / rate:g} s "
             f"({MIN_WINDOW_SAMPLES} to {MAX_WINDOW_SAMPLES:,} samples)."
         )
+
+
+def checked_channel(channel: int | str | None) -> "Channel | None":
+    """The channel that a command or function was given, as a number if it is one."""
+    if channel in (None, "first", "mean"):
+        return cast("Channel | None", channel)
+    if str(channel).isdecimal() and (number := int(str(channel))):
+        return number
+    raise InputError(f"The channel is {channel!r}, but must be a number from 1, or 'mean'.")

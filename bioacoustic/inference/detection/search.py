@@ -11,6 +11,7 @@ import numpy as np
 
 from bioacoustic.audio.decode import Channel, stream
 from bioacoustic.audio.scanning import scan
+from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
 from bioacoustic.inference.model import Model
@@ -48,14 +49,12 @@ class Search:
             raise InputError(
                 f"The hop is {hop:g} s, but must be from {shortest:g} s to the model's window, {longest:g} s."
             )
-        if channel not in (None, "first", "mean") and not (isinstance(channel, int) and channel >= 1):
-            raise InputError(f"The channel is {channel!r}, but must be a number from 1, or 'mean'.")
         every = {
             name: float(threshold or own) for name, own in zip(model.classes, model.thresholds, strict=True)
         }
         calls = {name: value for name, value in every.items() if not _is_background(name)}
         hop_samples = model.hop if hop is None else round(hop * model.sample_rate)
-        return cls(calls or every, min(hop_samples, model.window), channel or model.channel)
+        return cls(calls or every, min(hop_samples, model.window), checked_channel(channel) or model.channel)
 
 
 def _is_background(class_name: str) -> bool:
