@@ -34,6 +34,14 @@ _INHERITED = {
     "channel",
 }
 _LABEL_SOURCES = {"label", "label_pattern", "label_level"}
+# What to do when an inherited setting does not suit the new data.
+_WAYS_OUT = {
+    "data.label": "That name comes from the model's fit. Name this table's column, as in data.label=label.",
+    "data.label_pattern": (
+        "That pattern comes from the model's fit. Give another data.label_pattern, or set "
+        "data.label_pattern=null to read the labels from the folders, table or annotations."
+    ),
+}
 _FIXED_BY_FIT = ("sample_rate", "low_hz", "high_hz", "window", "max_background")
 
 
@@ -60,10 +68,9 @@ def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) ->
     try:
         return evaluate_detections(model, settings) if annotated else _evaluate_clips(model, settings)
     except SettingError as error:
-        if error.key != "data.label" or error.key in given:
+        if error.key not in _WAYS_OUT or error.key in given:
             raise
-        way_out = "That name comes from the model's fit. Name this table's column, as in data.label=label."
-        raise SettingError(error.key, f"{error.cause} {way_out}") from None
+        raise SettingError(error.key, f"{error.cause} {_WAYS_OUT[error.key]}") from None
 
 
 def _refuse_changes(model: Model, settings: DataSettings, keys: tuple[str, ...]) -> None:

@@ -42,6 +42,19 @@ def test_a_missing_label_column_is_traced_to_the_fit_only_if_it_came_from_there(
         evaluate(fitted_with(label="Espèce"), table, ["data.label=typo"])
 
 
+def test_a_pattern_that_finds_nothing_is_traced_to_the_fit_only_if_it_came_from_there(fitted_with, tones):
+    fitted = fitted_with(label_pattern="^(.+)_")
+    with pytest.raises(InputError, match=r"finds nothing in 30 .*model's fit.*data\.label_pattern=null"):
+        evaluate(fitted, tones)
+    assert evaluate(fitted, tones, ["data.label_pattern=null"]).metrics["accuracy"] == 1
+    with pytest.raises(InputError, match=r"'\(x\)' finds nothing in .* more\.$"):
+        evaluate(fitted, tones, ["data.label_pattern=(x)"])
+
+
+def test_the_fits_groups_do_not_apply_to_new_data(fitted_with, tones):
+    assert evaluate(fitted_with(group="site", group_pattern="^(.+)_"), tones).metrics["accuracy"] == 1
+
+
 @pytest.mark.parametrize("key", ["window", "hop", "sample_rate", "low_hz", "high_hz", "max_background"])
 def test_a_setting_that_cannot_apply_to_a_saved_model_is_refused(fitted_with, tones, key):
     with pytest.raises(InputError, match=rf"^data\.{key}: 200 cannot apply"):

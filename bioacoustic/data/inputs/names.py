@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from bioacoustic.errors import InputError, listing
+from bioacoustic.errors import listing
+from bioacoustic.validation import SettingError
 
 
 def clean(name: str) -> str:
@@ -39,29 +40,29 @@ def by_pattern(files: list[str], pattern: str, key: str) -> list[str]:
     try:
         expression = re.compile(unicodedata.normalize("NFC", pattern))
     except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"{key}: '{pattern}' is not a regular expression ({error}).") from error
+        raise SettingError(key, f"'{pattern}' is not a regular expression ({error}).") from error
     if not expression.groups:
-        raise InputError(f"{key}: put parentheses around the part of '{pattern}' to keep, as in '^([^_]+)_'.")
+        raise SettingError(key, f"put parentheses around the part of '{pattern}' to keep, as in '^([^_]+)_'.")
     values = []
     for file in files:
         name = clean(_parts(file)[-1])
         match = expression.search(name.rsplit(".", 1)[0]) or expression.search(name)
         values.append((match[1] or "").strip() if match else "")
-    return _all_found(files, values, f"{key}: '{pattern}' finds nothing in")
+    return _all_found(files, values, key, f"'{pattern}' finds nothing in")
 
 
 def by_level(files: list[str], level: int, key: str) -> list[str]:
     """The name of each file's folder at this depth, counted from 1."""
     folders = [_parts(file)[:-1] for file in files]
     values = [clean(names[level - 1]) if len(names) >= level else "" for names in folders]
-    return _all_found(files, values, f"{key}: there is no folder at level {level} for")
+    return _all_found(files, values, key, f"there is no folder at level {level} for")
 
 
 def _parts(file: str) -> list[str]:
     return file.replace("\\", "/").removeprefix("./").split("/")
 
 
-def _all_found(files: list[str], values: list[str], complaint: str) -> list[str]:
+def _all_found(files: list[str], values: list[str], key: str, complaint: str) -> list[str]:
     if lacking := [file for file, value in zip(files, values, strict=True) if not value]:
-        raise InputError(f"{complaint} {len(lacking):,} of {len(files):,} files: {listing(lacking)}.")
+        raise SettingError(key, f"{complaint} {len(lacking):,} of {len(files):,} files: {listing(lacking)}.")
     return values
