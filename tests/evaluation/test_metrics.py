@@ -25,7 +25,7 @@ def test_single_label_scores_match_sklearn(make_predictions, seed, classes, skil
     predictions = reweighted(make_predictions("abcdef"[:classes], 40, skill, seed), seed)
     labels, answers = predictions.targets.argmax(axis=1), predictions.decided.argmax(axis=1)
     weighted = {"sample_weight": predictions.weights}
-    expected = sk.precision_recall_fscore_support(labels, answers, zero_division=0, **weighted)
+    expected = sk.precision_recall_fscore_support(labels, answers, average=None, zero_division=0, **weighted)
 
     metrics = measure(predictions)
 
@@ -130,7 +130,7 @@ def test_calibration_matches_sklearn(make_predictions):
         (predictions.targets & predictions.decided).any(axis=1),
         predictions.scores.max(axis=1),
     )
-    correct, mean_confidence = calibration_curve(right, confidence, n_bins=10)
+    correct, mean_confidence = calibration_curve(right, confidence, n_bins=10, strategy="uniform")
     counts = np.histogram(confidence, bins=10, range=(0, 1))[0]
     metrics = measure(predictions)
     assert [b["correct"] for b in metrics["calibration"]] == pytest.approx(correct)
