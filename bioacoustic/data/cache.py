@@ -20,7 +20,9 @@ _SUFFIX = ".entry"
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("BIOACOUSTIC_CACHE") or platformdirs.user_cache_dir("bioacoustic"))
+    return Path(
+        os.environ.get("BIOACOUSTIC_CACHE") or platformdirs.user_cache_dir("bioacoustic")
+    ).expanduser()
 
 
 def _limit_bytes() -> int:
