@@ -1,7 +1,7 @@
 """What is wrong with a data set, found before any training."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from bioacoustic.data.reader import ClipReader
 from bioacoustic.data.splits import conflicting, make_folds
 from bioacoustic.data.survey import Survey, survey
 from bioacoustic.errors import InputError, counted, listing
-from bioacoustic.overrides import data_settings
+from bioacoustic.overrides import Overrides, data_settings
 from bioacoustic.settings import SplitSettings
 
 TINY_CLASS = 5
@@ -82,7 +82,7 @@ class Audit:
             console.say(self.folds["meaning"])
 
 
-def audit(data: str | Path, overrides: Sequence[str] = ()) -> Audit:
+def audit(data: str | Path, overrides: Overrides = ()) -> Audit:
     """Check labelled data. `overrides` are a recipe's `data` keys, such as `data.group=site`."""
     clips, settings = load_clips(data_settings(data, overrides, skip_bad_files=True))
     surveyed = survey(clips, ClipReader(clips, settings.channel))
