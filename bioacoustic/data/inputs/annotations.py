@@ -19,6 +19,7 @@ from bioacoustic.data.inputs.sheets import (
     numbers,
     read_sheet,
     read_text,
+    texts,
 )
 from bioacoustic.errors import InputError
 
@@ -124,16 +125,16 @@ def _read_table(path: Path, named: Mapping[str, str | None], raven: bool) -> pd.
     if table.empty:  # It need not have the columns that the settings name.
         return events
     if name := named.get("label"):
-        events["label"] = table[columns.named_column(table, "label", name, path)]
+        events["label"] = texts(table, columns.named_column(table, "label", name, path), path)
     elif candidates := columns.label_columns(table):
-        events["label"] = table[candidates[0]]
+        events["label"] = texts(table, candidates[0], path)
         if len(candidates) > 1:
             events.attrs["label"] = candidates[0]
     elif not find_column(table, columns.LABEL) and (own := _own_column(table, named)):
-        events["label"], events.attrs["label"] = table[own], own
+        events["label"], events.attrs["label"] = texts(table, own, path), own
     for role in ("group", "fold"):
         if column := columns.optional_column(table, role, named.get(role), path):
-            events[role] = table[column]
+            events[role] = texts(table, column, path)
 
     # Raven repeats a selection for each view. A waveform's row may span every frequency.
     if selection:

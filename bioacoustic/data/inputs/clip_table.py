@@ -8,7 +8,7 @@ import pandas as pd
 from bioacoustic.data.inputs import columns
 from bioacoustic.data.inputs.locate import audio_folder, locate
 from bioacoustic.data.inputs.names import clean, from_names
-from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet
+from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet, texts
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
@@ -37,7 +37,7 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     starts, ends = _times(sheet, path)
     labels = from_names(files, "label", settings.label_pattern, settings.label_level)
     if labels is None:
-        labels = list(map(clean, sheet[_label_column(sheet, settings.label, path, notes)].tolist()))
+        labels = list(map(clean, texts(sheet, _label_column(sheet, settings.label, path, notes), path)))
     paths = locate(files, audio_folder(path, settings), notes)
     rows = pd.DataFrame({"file": files, "path": paths, "start": starts, "end": ends, "label": labels})
 
@@ -79,7 +79,7 @@ def _optional(sheet: pd.DataFrame, role: str, name: str | None, path: Path) -> l
 def _filled(sheet: pd.DataFrame, column: str, path: Path, way_out: str = "") -> list[str]:
     if len(lines := sheet.index[sheet[column] == ""]):
         raise InputError(f"{path}: the column '{column}' is empty on line {listing(lines)}.{way_out}")
-    return sheet[column].tolist()
+    return texts(sheet, column, path)
 
 
 def _times(sheet: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.data.clips import BACKGROUND, IGNORE, ClipSet, joined_labels
+from bioacoustic.data.inputs.names import refuse_rival_keys
 from bioacoustic.data.inputs.recordings import AnnotatedRecordings, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
@@ -42,6 +43,7 @@ class _Windows:
 
 def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     """Windows on `detect`'s grid, and the settings with window, hop and band filled in."""
+    refuse_rival_keys(settings)
     data = read_recordings(settings)
     classes = sorted(data.calls["label"].unique())
     if not 0 < len(classes) <= MAX_CLASSES:

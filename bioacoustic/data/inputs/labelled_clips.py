@@ -9,7 +9,7 @@ from bioacoustic.audio.files import is_audio
 from bioacoustic.data.clips import IGNORE, ClipSet, joined_labels
 from bioacoustic.data.inputs.clip_folder import read_folder
 from bioacoustic.data.inputs.clip_table import read_table
-from bioacoustic.data.inputs.names import clean
+from bioacoustic.data.inputs.names import clean, refuse_rival_keys
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
@@ -24,7 +24,7 @@ def read_clips(settings: DataSettings) -> ClipSet:
     path = Path(settings.path or "").expanduser()
     if not settings.path or not path.exists():
         raise InputError(f"data.path: '{settings.path}' does not exist (looked in {Path.cwd()}).")
-    _refuse_rival_keys(settings)
+    refuse_rival_keys(settings)
     notes: list[str] = []
     if path.is_dir():
         rows = read_folder(path, settings, notes)
@@ -37,14 +37,6 @@ def read_clips(settings: DataSettings) -> ClipSet:
         rows["label"] = rows["label"].map(clean)
     rows = _without_repeats(_renamed(rows, settings, notes), path, notes)
     return _clip_set(rows, settings.multilabel, path, notes)
-
-
-def _refuse_rival_keys(settings: DataSettings) -> None:
-    for role in ("label", "group"):
-        keys = (role, f"{role}_pattern", f"{role}_level")
-        given = [f"data.{key}" for key in keys if getattr(settings, key) not in (None, "none")]
-        if len(given) > 1:
-            raise InputError(f"{' and '.join(given)} each say where the {role} comes from. Keep one.")
 
 
 def _renamed(rows: pd.DataFrame, settings: DataSettings, notes: list[str]) -> pd.DataFrame:

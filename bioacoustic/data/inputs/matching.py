@@ -44,7 +44,7 @@ class RecordingIndex:
             direct = folder / written.as_posix()
             with suppress(OSError):  # Too long a name, or one that this system cannot have.
                 if is_audio(direct) and direct.is_file():
-                    copies = (file for file in namesakes if filecmp.cmp(file, direct))
+                    copies = (file for file in namesakes if filecmp.cmp(file, direct, shallow=False))
                     return next(copies, direct) if written.anchor and direct not in namesakes else direct
         return _closest(namesakes, written, source)
 

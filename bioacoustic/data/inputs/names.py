@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from bioacoustic.errors import listing
+from bioacoustic.errors import InputError, listing
+from bioacoustic.settings import DataSettings
 from bioacoustic.validation import SettingError
 
 
@@ -24,6 +25,14 @@ def caseless(name: str) -> str:
 def without_number(stem: str) -> str:
     """`Killer Whale27` and `Killer Whale_27 (2)` are both `Killer Whale`; `N4_01` is `N4`."""
     return re.sub(r"[ _.#-]*\d*( ?\(\d+\))?$", "", stem, count=1)
+
+
+def refuse_rival_keys(settings: DataSettings) -> None:
+    for role in ("label", "group"):
+        keys = (role, f"{role}_pattern", f"{role}_level")
+        given = [f"data.{key}" for key in keys if getattr(settings, key) not in (None, "none")]
+        if len(given) > 1:
+            raise InputError(f"{' and '.join(given)} each say where the {role} comes from. Keep one.")
 
 
 def from_names(files: list[str], role: str, pattern: str | None, level: int | None) -> list[str] | None:

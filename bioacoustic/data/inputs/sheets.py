@@ -28,6 +28,7 @@ TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv"}
 _HEADER_ROWS = 50
 _SEPARATORS = ",;\t|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_FAILED_FORMULA = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _NUMBER = (
     r"[+-]?(?=.*\d)(?:\d*|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?"
@@ -97,6 +98,15 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
         ),
         None,
     )
+
+
+def texts(table: pd.DataFrame, column: str, path: str | Path) -> list[str]:
+    """The column's cells, none of which is what a spreadsheet leaves of a formula that failed."""
+    cells = table[column].tolist()
+    for line, cell in zip(table.index, cells, strict=True):
+        if _FAILED_FORMULA.fullmatch(cell):
+            raise InputError(f"{path}, line {line}: {column} is {cell!r}, a failed formula. Correct it.")
+    return cells
 
 
 def numbers(table: pd.DataFrame, column: str, path: str | Path) -> np.ndarray:
@@ -210,8 +220,9 @@ def _unquoted(cell: str) -> str:
     return quoted[1].replace('""', '"').strip() if quoted else cell
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    return [cell.strip() for cell in cells]
+def _trimmed(cells: Iterable[str]) -> list[str]:
+    """A spreadsheet writes `#N/A` where a lookup found nothing."""
+    return ["" if (text := cell.strip()) == "#N/A" else text for cell in cells]
 
 
 def _read_workbook(path: Path) -> dict[str, list[Row]]:
@@ -243,15 +254,15 @@ def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:
     rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
     for line, values in enumerate(rows, start=1):
         # One stray cell can bring a million empty rows, which are not worth turning into text.
-        if values.count("") < len(values) and any(cells := list(map(_cell_text, values))):
+        if values.count("") < len(values) and any(cells := _trimmed(map(_cell_text, values))):
             yield line, cells
 
 
 def _cell_text(value: object) -> str:
     if isinstance(value, CellError):  # A failed formula must not pass for an empty cell.
-        return "" if value.value == "#N/A" else value.value
+        return value.value
     # A workbook stores 12 as 12.0.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _table(header: list[str], rows: list[Row], known: set[str], path: Path) -> pd.DataFrame:

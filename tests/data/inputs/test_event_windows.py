@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 import soundfile
 
 from bioacoustic.data.inputs.event_windows import read_event_windows
+from bioacoustic.data.inputs.load import load_clips
 from bioacoustic.data.inputs.recordings import is_annotated, read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
@@ -238,6 +241,33 @@ def test_only_a_true_copy_in_the_data_folder_comes_before_an_absolute_path(make,
         "a.wav",
         *((tmp_path / "card" / n).as_posix() for n in ("b.wav", "c.wav")),
     }
+
+
+def test_another_recorders_file_of_the_same_name_size_and_time_is_no_copy(make, tmp_path):
+    theirs = tmp_path / "south" / "a.wav"
+    table = f"file,start,end\n{theirs},1,2\n"
+    settings = make({"north/a.wav": 5, "south/a.wav": 5, "north/t.csv": table}, "north")
+    soundfile.write(theirs, np.full(5 * RATE, 0.1), RATE)
+    for path in tmp_path.rglob("a.wav"):
+        os.utime(path, (1e9, 1e9))
+    assert read_recordings(settings).events["file"].tolist() == [theirs.as_posix()]
+
+
+@pytest.mark.parametrize("column", ["label", "group", "fold"])
+@pytest.mark.parametrize("task", ["classify", "detect"])
+def test_a_failed_formula_becomes_no_class_group_or_fold(make, column, task):
+    cells = {"label": "owl", "group": "north", "fold": "1", "notes": "#NAME?"}
+    rows = [",".join(row) for row in (cells, cells.values(), (cells | {column: "#REF!"}).values())]
+    table = "file,start,end,{}\na.wav,1,2,{}\na.wav,3,4,{}\n".format(*rows)
+    with pytest.raises(InputError, match=f"line 3: {column} is '#REF!'"):
+        load_clips(make({"a.wav": 5, "t.csv": table}, "t.csv", task=task))
+
+
+@pytest.mark.parametrize("task", ["classify", "detect"])
+def test_groups_from_two_places_are_refused(make, task):
+    files = {"a.wav": 5, "t.csv": "file,start,end,label,site\na.wav,1,2,owl,north\n"}
+    with pytest.raises(InputError, match=r"data\.group and data\.group_pattern each say"):
+        load_clips(make(files, "t.csv", task=task, group="site", group_pattern="(.)"))
 
 
 def test_a_row_that_names_no_recording_is_refused_by_its_line(make):
