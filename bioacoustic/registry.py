@@ -131,7 +131,7 @@ def _load_installed() -> None:
 def load_plugin(file: str | Path) -> None:
     """Run a local Python file that registers components. After an edit, they replace the earlier ones."""
     _load_installed()
-    path = Path(file).resolve()
+    path = Path(file).expanduser().resolve()
     spec = importlib.util.spec_from_file_location(_local_module(path), path)
     if spec is None or not path.is_file():
         raise InputError(f"The plugin {file} is not a Python file.")

@@ -5,6 +5,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Some tests import onnxruntime before the package can say this.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import errno
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,34 @@ def small_recipe(tones, tmp_path_factory):
         encoding="utf-8",
     )
     return path
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    """Within this, a write to a folder that matches the pattern leaves `0123456789` and fails."""
+
+    @contextmanager
+    def full(pattern):
+        write = Path.write_bytes
+
+        def fills_up(path, content):
+            if not path.parent.match(pattern):
+                return write(path, content)
+            write(path, b"0123456789")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "write_bytes", fills_up)
+            yield
+
+    return full
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    return tmp_path
 
 
 @pytest.fixture

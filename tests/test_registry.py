@@ -109,6 +109,20 @@ def test_an_edit_invalidates_the_cache_and_the_run(small_recipe, settings):
     np.testing.assert_allclose(after.embeddings.values, uncached.embeddings.values, atol=1e-3)
 
 
+def test_an_edit_starts_a_new_sweep(small_recipe):
+    load_plugin(write_plugin(bands=":12"))
+    before = bioacoustic.sweep(small_recipe, ["head.name=first"])
+    load_plugin(write_plugin(bands="12:"))
+    after = bioacoustic.sweep(small_recipe, ["head.name=first"])
+    assert after.folder != before.folder and not after.failed
+
+
+def test_a_plugin_may_be_under_the_home_folder(home):
+    write_plugin(home / "mine.py")
+    load_plugin("~/mine.py")
+    assert "first" in heads()
+
+
 def test_a_model_says_when_its_plugin_has_changed(small_recipe, capsys):
     load_plugin(write_plugin())
     run = fit(small_recipe, ["head.name=first"])

@@ -120,6 +120,7 @@ class Fitting:
 
     def _embed_once(self, rows: np.ndarray, splits: list[Split]) -> None:
         """Nothing before the estimator changes any more, so its many fits can share their inputs."""
+        torch.manual_seed(self.recipe.seed)  # A resumed fit may have skipped the epochs that drew from it.
         windows = self.features.windows_of(rows)
         self._places = np.zeros(len(self.features.owners), int)
         self._places[windows] = np.arange(len(windows))

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -32,8 +32,9 @@ def identity_in(record: Path) -> str | None:
 def default_folder(name: str, identity: str, stored: Callable[[Path], str | None] = stored_identity) -> Path:
     """Of runs/NAME, runs/NAME-2, ..., the one that holds this very run, or else the first that is free."""
     for folder in sorted(RUNS.glob("*")):
-        if re.fullmatch(rf"{re.escape(name)}(-\d+)?", folder.name) and stored(folder) == identity:
-            return folder
+        with suppress(InputError):  # A damaged run is not this one.
+            if re.fullmatch(rf"{re.escape(name)}(-\d+)?", folder.name) and stored(folder) == identity:
+                return folder
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not folder.exists())
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bioacoustic import console
+from bioacoustic import console, registry
 from bioacoustic.errors import InputError, cause_of, import_extra, listing
 from bioacoustic.evaluation.compare import Comparison, compare
 from bioacoustic.evaluation.summary import show_summary
@@ -85,7 +85,8 @@ def sweep(
         _check(trial.recipe, workers > 1 or bool(cluster))
 
     experiment = Experiment.on_data(planned[0].recipe)  # A fault in the data is told once, not by each trial.
-    identity = digest([trial.recipe.model_dump(mode="json") for trial in planned], experiment.fingerprint)
+    plan = [trial.recipe.model_dump(mode="json") for trial in planned]
+    identity = digest(plan, experiment.fingerprint, registry.code_by_origin())
     folder = default_folder("sweep", identity, _stored_identity) if out is None else Path(out).expanduser()
     _claim(folder, identity)
     runs = _Runs(folder, space, workers, cluster)

@@ -1,6 +1,6 @@
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -78,11 +78,13 @@ def test_changed_audio_under_the_same_name_size_and_date_is_noticed(small_recipe
     assert not torch.allclose(features(small_recipe, f"data.path={folder}"), before, atol=0.1)
 
 
-def test_other_weights_in_the_same_file_are_noticed(small_recipe, tmp_path):
-    path, results = tmp_path / "weights.safetensors", []
+def test_other_weights_in_the_same_file_are_noticed(small_recipe, home):
+    path, results = home / "weights.safetensors", []
     for _ in range(2):
         safetensors.torch.save_file(timm.create_model("resnet10t").state_dict(), path)
-        results.append(features(small_recipe, *CNN, "encoder.model=resnet10t", f"encoder.weights={path}"))
+        results.append(
+            features(small_recipe, *CNN, "encoder.model=resnet10t", f"encoder.weights=~/{path.name}")
+        )
     assert not torch.allclose(*results, atol=1e-3)
 
 
@@ -94,11 +96,15 @@ def test_a_damaged_entry_is_recomputed(small_recipe, tmp_path, damage):
     assert torch.equal(features(small_recipe), before)
 
 
-def test_two_fits_can_fill_the_cache_at_once(small_recipe):
+def test_two_fits_can_share_a_cache_that_is_being_cleared(small_recipe, monkeypatch):
+    expected = features(small_recipe, "train.cache=false")
+    monkeypatch.setattr("bioacoustic.training.features.MEMORY_BYTES", 0)  # Every use goes to the disk.
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(features, [small_recipe] * 2)
-    assert torch.equal(first, second)
-    assert torch.equal(first, features(small_recipe))
+        fits = [pool.submit(features, small_recipe) for _ in range(4)]
+        while wait(fits, timeout=0.002).not_done:
+            cache(clear=True)
+    for finished in fits:
+        torch.testing.assert_close(finished.result(), expected, atol=1e-3, rtol=0)
 
 
 def test_the_cache_keeps_to_its_cap_and_clearing_it_spares_other_files(small_recipe, tmp_path, monkeypatch):

@@ -1,4 +1,3 @@
-import errno
 import os
 import shutil
 import signal
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 from bioacoustic import InputError, fit, load_model, load_run, sweep
+from bioacoustic.training.fitting import Fitting
 from bioacoustic.training.learner import Learner
 from bioacoustic.training.run_folder import claimed, default_folder
 
@@ -89,6 +89,13 @@ def test_without_out_a_run_is_found_again_after_an_earlier_one_is_deleted(tmp_pa
     assert default_folder("crnn", "third") == Path("runs/crnn")
 
 
+def test_without_out_a_damaged_run_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs/crnn").mkdir(parents=True)
+    Path("runs/crnn/metrics.json").touch()
+    assert default_folder("crnn", "new") == Path("runs/crnn-2")
+
+
 def test_two_fits_cannot_write_one_folder(tmp_path):
     with claimed(tmp_path, "same"), pytest.raises(InputError, match="Another fit"), claimed(tmp_path, "same"):
         pass
@@ -114,25 +121,20 @@ def test_a_read_only_folder_is_named_and_left_empty(tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("full", ["cache/entries/*", "run/.unfinished", "run/model", "run"])
 def test_a_full_disk_leaves_nothing_that_looks_whole_and_the_run_goes_on_later(
-    small_recipe, tmp_path, monkeypatch
+    full, small_recipe, tmp_path, monkeypatch, full_disk
 ):
-    write = Path.write_bytes
-
-    def fills_up(path, content):
-        if path.parent.name == "model":
-            write(path, content[:10])
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return write(path, content)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fills_up)
-        with pytest.raises(InputError, match=r"Cannot write .*No space"):
-            fit(small_recipe, out=tmp_path)
-    assert not (tmp_path / "metrics.json").exists()
-    with pytest.raises(InputError, match="no finished model"):
-        load_model(tmp_path)
-    assert load_model(fit(small_recipe, out=tmp_path).folder).classes == ["high", "low", "middle"]
+    monkeypatch.setenv("BIOACOUSTIC_CACHE", str(tmp_path / "cache"))
+    run = tmp_path / "run"
+    with full_disk(full), pytest.raises(InputError, match=r"Cannot write .*No space"):
+        fit(small_recipe, out=run)
+    assert not (run / "metrics.json").exists()
+    assert b"0123456789" not in contents(tmp_path).values()
+    if full == "run/model":
+        with pytest.raises(InputError, match="no finished model"):
+            load_model(run)
+    assert load_model(fit(small_recipe, out=run).folder).classes == ["high", "low", "middle"]
 
 
 @pytest.fixture
@@ -160,6 +162,26 @@ def test_ctrl_c_loses_no_epoch_and_changes_no_prediction(
     assert started[epoch] == started[epoch - 1] > 0
     assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
     assert load_model(resumed.folder).fingerprint == load_model(undisturbed.folder).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("stopped_in", "settings"),
+    [("_embed_once", ["classifier.name=ridge", "augment=[{name: background}]"]), ("_choose", [])],
+)
+def test_ctrl_c_after_the_last_epoch_changes_no_prediction(
+    stopped_in, settings, small_recipe, tmp_path, monkeypatch
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    settings = [*GRADIENT, *settings, "train.epochs=2", "split.test=[1]", "train.final_model=false"]
+    monkeypatch.setattr("bioacoustic.training.gradient.CHECKPOINT_SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Fitting, stopped_in, interrupt)
+        fit(small_recipe, settings, tmp_path / "run")
+    assert any(tmp_path.glob("run/*/*.checkpoint"))
+    resumed, undisturbed = (fit(small_recipe, settings, tmp_path / name) for name in ("run", "other"))
+    assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
 
 
 def test_ctrl_c_stops_a_sweep_and_is_not_taken_for_a_failed_trial(

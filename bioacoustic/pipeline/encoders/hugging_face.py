@@ -1,6 +1,7 @@
 """Audio encoders from the transformers library."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -107,7 +108,7 @@ class Transformers(Pretrained):
 def _load(model: str, revision: str | None, layer: int | None, saved: Path | None) -> tuple[Any, Any]:
     """The feature extractor and the network. A saved model's weights come later, from its state dict."""
     library = import_extra("transformers", "transformers")
-    source = str(saved or model)
+    source = os.path.expanduser(saved or model)  # noqa: PTH111 (a hub's name must keep its slash)
     where = {"local_files_only": True} if saved else {"revision": revision}
     if saved and "backbone" in json.dumps(read_json(saved / "config.json")):
         # The library looks a backbone up online, even when told to use local files.

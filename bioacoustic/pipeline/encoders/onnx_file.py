@@ -70,7 +70,7 @@ class OnnxFile(Pretrained):
             raise SettingError(
                 "revision", "needs the 40 characters of a commit, so that the file cannot change."
             )
-        if not arguments["filename"] and not Path(arguments["model"]).is_file():
+        if not arguments["filename"] and not Path(arguments["model"]).expanduser().is_file():
             raise SettingError(
                 "model",
                 f"there is no file {arguments['model']}. A repository needs `filename` and `revision`.",
@@ -134,7 +134,7 @@ def _number(metadata: dict[str, str], key: str) -> int | None:
 
 def _fetch(model: str, filename: str | None, revision: str | None) -> Path:
     if not filename:
-        return Path(model)
+        return Path(model).expanduser()
     from huggingface_hub import hf_hub_download
 
     try:

@@ -25,7 +25,7 @@ def check_source(model: str, weights: str | None = None) -> None:
     if ":" in model or not timm.is_model(model):
         hint = suggest(model, timm.list_models()).partition("Choices")[0]
         raise SettingError("model", f"timm has no model '{model}'. {hint}timm.list_models() gives the names.")
-    if weights and not Path(weights).is_file():
+    if weights and not Path(weights).expanduser().is_file():
         raise SettingError("weights", f"there is no file {weights}.")
 
 
@@ -33,7 +33,8 @@ def create_network(model: str, pretrained: bool, weights: str | None, **options:
     """The network, for grey images."""
     timm = _import_timm()
     check_source(model)
-    overlay = {"file": weights, "custom_load": False} if pretrained and weights else None
+    file = pretrained and weights and str(Path(weights).expanduser())
+    overlay = {"file": file, "custom_load": False} if file else None
     try:
         return timm.create_model(model, pretrained, pretrained_cfg_overlay=overlay, in_chans=1, **options)
     except Exception as error:
