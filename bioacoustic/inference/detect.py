@@ -20,9 +20,9 @@ from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
 from bioacoustic.inference.detection.output import OutputFolder
 from bioacoustic.inference.detection.search import Search
-from bioacoustic.inference.detection.tables import audacity_text, full_path, output_names, raven_text
+from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
 from bioacoustic.inference.model import Model, ModelSource, load_model
-from bioacoustic.storage import csv_text, write_bytes
+from bioacoustic.storage import csv_text, full_path, write_bytes
 
 Format = Literal["csv", "raven", "audacity"]
 
@@ -87,9 +87,9 @@ def detect(
     write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
 
     sent = _on_disk(model, folder) if workers > 1 or cluster else loaded
+    fingerprint = loaded.fingerprint
     jobs = {
-        path: Job(path.absolute(), sent, loaded.fingerprint, search, folder.state.absolute())
-        for path in recordings
+        path: Job(path.absolute(), sent, fingerprint, search, folder.state.absolute()) for path in recordings
     }
     results = {path: result for path, job in jobs.items() if (result := job.finished())}
     notes = [f"Already done: {counted(len(results), 'recording')}."] if results else []

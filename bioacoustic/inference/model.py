@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
@@ -91,7 +90,7 @@ class Model:
     def channel(self) -> Channel:
         return self.data.channel
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         return digest(self._description(), self.network.weights(), *plugin_code(self.network).values())
 

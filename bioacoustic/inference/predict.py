@@ -12,6 +12,7 @@ from bioacoustic import console
 from bioacoustic.audio import decode
 from bioacoustic.audio.files import find_audio
 from bioacoustic.audio.windows import Windows
+from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.evaluation.predictions import score_table
 from bioacoustic.inference.clips import run_clips
@@ -103,14 +104,13 @@ def _run(
     compute: Callable[[Sequence[Windows]], np.ndarray],
     width: int,
 ) -> tuple[list[str], np.ndarray, dict[str, str], list[str]]:
+    channel = checked_channel(channel) or model.channel
     paths = find_audio([audio] if isinstance(audio, str | Path) else audio)
     if not paths:
         raise InputError(
             f"There are no audio files in {audio if isinstance(audio, str | Path) else listing(audio)}."
         )
-    outputs = run_clips(
-        model, len(paths), lambda row: decode.read(paths[row], channel=channel or model.channel), compute
-    )
+    outputs = run_clips(model, len(paths), lambda row: decode.read(paths[row], channel=channel), compute)
     failed = {str(paths[row]): cause for row, cause in outputs.failed.items()}
     values = np.array(outputs.values, np.float32).reshape(-1, width)
     return [str(paths[row]) for row in outputs.rows], values, failed, outputs.notes

@@ -192,6 +192,15 @@ def test_a_chosen_channel_is_searched_saved_and_named(tmp_path):
     assert "no channel 3" in run(channel=3).failed[str(tmp_path / "a.wav")]
 
 
+@pytest.mark.parametrize("full", ["searched", "out"])
+def test_a_full_disk_leaves_no_table_and_the_search_goes_on_later(tmp_path, full_disk, full):
+    job = LoudnessModel(), record(tmp_path / "a.wav", clicks=[3, 9]), tmp_path / "out"
+    with full_disk(full), pytest.raises(InputError, match=r"Cannot write .*No space"):
+        detect(*job)
+    assert not any(tmp_path.glob("out/*.csv"))
+    assert len(detect(*job).events) == 2
+
+
 def test_bad_files_are_listed_and_the_rest_finish(tmp_path):
     record(tmp_path / "good.wav", clicks=[5])
     (tmp_path / "junk.wav").write_bytes(b"junk")
@@ -317,6 +326,9 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
     alone = detect(run.folder, tmp_path / "new", tmp_path / "alone")
     assert middles(alone) == pytest.approx(np.tile(times, 2) + 0.35, abs=0.25)
     model = load_model(run.folder)
+    before = model.fingerprint
+    model.thresholds[:] += 1e-9
+    assert model.fingerprint != before
     shared = detect(model, tmp_path / "new", tmp_path / "shared", workers=2)
     assert not model.network.sharpness.is_shared()  # Weights on an Apple GPU could not be.
     pd.testing.assert_frame_equal(shared.events, alone.events, atol=2e-4)

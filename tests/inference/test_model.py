@@ -78,6 +78,12 @@ def test_an_empty_folder_and_a_bad_out_are_refused(run, tones, tmp_path):
         predict(run, tones, tmp_path / "call.wav")
 
 
+@pytest.mark.parametrize("channel", [0, "left"])
+def test_a_channel_that_cannot_be_is_refused(run, tones, channel):
+    with pytest.raises(InputError, match="channel"):
+        predict(run, tones, channel=channel)
+
+
 def test_embeddings_are_the_same_in_either_format(run, tones, tmp_path):
     embed(run, tones, tmp_path / "e.csv")
     embed(run, tones, tmp_path / "e.npz")
@@ -147,9 +153,7 @@ def test_damaged_weights_give_a_message_and_never_nan(run, tones, command):
         command(model, tones / "low" / "0.wav")
 
 
-def test_a_tilde_is_the_home_folder(run, tones, tmp_path, monkeypatch):
-    for name in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(name, str(tmp_path))
+def test_a_tilde_is_the_home_folder(run, tones, tmp_path, home):
     shutil.copytree(run, tmp_path / "run")
     predict("~/run", tones / "low" / "0.wav", "~/scores.csv")
     assert (tmp_path / "scores.csv").is_file()

@@ -1,12 +1,11 @@
 """Events as the text that spreadsheets, Raven and Audacity open."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 
-from bioacoustic.storage import csv_text
+from bioacoustic.storage import csv_text, full_path
 
 
 def raven_text(events: pd.DataFrame, recording: Path, channel: int, band: tuple[float, float]) -> str:
@@ -52,8 +51,3 @@ def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]
         recording: name.with_suffix("") if stems[str(name.with_suffix("")).casefold()] == 1 else name
         for recording, name in names.items()
     }
-
-
-def full_path(path: Path) -> Path:
-    """Absolute and without `..`, but with links left as they are."""
-    return Path(os.path.normpath(path.absolute()))
