@@ -14,7 +14,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system at once, and every batch then pays to fault them in again."""
     _tell_glibc(_TRIM_THRESHOLD, 2**29)
-    _tell_glibc(_MMAP_THRESHOLD, 2**27)
+    for size in (2**25, 2**27):  # An older glibc refuses more than the first.
+        _tell_glibc(_MMAP_THRESHOLD, size)
 
 
 def tune_own_process() -> None:
