@@ -52,8 +52,8 @@ def project(tmp_path, monkeypatch, tones):
     registry.load_only([])
 
 
-def folds(recipe, out, **spread):
-    fit(recipe, MORTAL, out, **spread)
+def folds(recipe, out, settings=(), **spread):
+    fit(recipe, [*MORTAL, *settings], out, **spread)
     return Path(out, "predictions.csv").read_bytes()
 
 
@@ -73,8 +73,13 @@ def test_local_processes_give_the_same_output(work, small_recipe):
     assert work(small_recipe, "here") == work(small_recipe, "there", workers=2)
 
 
-def test_a_cluster_gives_the_same_folds(small_recipe, cluster):
-    assert folds(small_recipe, "here") == folds(small_recipe, "there", cluster=cluster)
+def test_a_cluster_gives_the_same_folds_even_if_a_worker_dies(small_recipe, cluster, monkeypatch):
+    settings = ["head.name=gru", "head.units=4", "train.epochs=2", "train.final_model=false"]
+    expected = folds(small_recipe, "here", settings)
+    # Only once this process has checked the plugin, or it would be the one to die.
+    monkeypatch.setattr("bioacoustic.training.fit._announce", lambda *arguments: Path("poison").touch())
+    assert folds(small_recipe, "there", settings, cluster=cluster) == expected
+    assert not Path("poison").exists()
 
 
 def test_a_cluster_gives_the_same_detections_even_if_a_worker_dies(small_recipe, cluster):

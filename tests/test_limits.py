@@ -29,6 +29,9 @@ for line in sys.stdin:
 def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(small_recipe, tmp_path):
     aliases = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
     (tmp_path / "aliases.yaml").write_text(aliases, encoding="utf-8")
+    (tmp_path / "nested.yaml").write_text("data: " + "[" * 90_000 + "]" * 90_000, encoding="utf-8")
+    with (tmp_path / "large.yaml").open("wb") as large:
+        large.truncate(4_000_000_000)
     for depth in range(30):
         (tmp_path / f"{depth}.yaml").write_text(f"extends: {depth + 1}.yaml", encoding="utf-8")
     (tmp_path / "rows.csv").write_text("file,label\n" + "a.wav,b\n" * 3_000_000, encoding="utf-8")
@@ -45,6 +48,8 @@ def test_oversized_input_is_refused_under_a_cap_on_memory_and_time(small_recipe,
         (tmp_path / "rates" / label / "1.wav").write_bytes(header + bytes(8))
     cases = {
         "aliases.yaml": "10,000 values",
+        "nested.yaml": "nested 16 deep",
+        "large.yaml": "200,000 bytes",
         "0.yaml": "16 recipes deep",
         f"{small_recipe}\tdata.path=rows.csv": "rows.csv",
         f"{small_recipe}\tdata.path=wide.csv": "100,000,000 cells",
