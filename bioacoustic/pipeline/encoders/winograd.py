@@ -41,12 +41,16 @@ class WinogradConv2d(nn.Conv2d):
             return super().forward(maps)
         edges = (0, 0, 1, 4 * columns - width + 1, 1, 4 * rows - height + 1)
         tiles = functional.pad(maps.permute(0, 2, 3, 1), edges).unfold(1, 6, 4).unfold(2, 6, 4)
-        tiles = _TILE_IN @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-        products = tiles.view(36, -1, channels) @ self._kernels
+        # A small product for each tile stays in the processor's cache. One long product is half as fast.
+        tiles = tiles.movedim(3, -1).reshape(-1, 36, channels)
+        tiles = _TILE_IN.expand(len(tiles), -1, -1).bmm(tiles)
+        products = tiles.transpose(0, 1).bmm(self._kernels)
         if self.bias is not None:
             products[_SPREAD_EVENLY] += self.bias
-        tiles = (_TILE_OUT @ products.flatten(1)).view(4, 4, batch, rows, columns, -1)
-        joined = tiles.permute(2, 3, 0, 4, 1, 5).reshape(batch, 4 * rows, 4 * columns, -1)
+        tiles = _TILE_OUT.expand(len(tiles), -1, -1).bmm(products.transpose(0, 1))
+        joined = (
+            tiles.view(batch, rows, columns, 4, -1).transpose(2, 3).reshape(batch, 4 * rows, 4 * columns, -1)
+        )
         return joined[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
     @cached_property
