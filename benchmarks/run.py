@@ -1,12 +1,14 @@
 """Time bioacoustic beside its peers, in turn, on the same audio and cores. Run nothing else meanwhile.
 
 python benchmarks/run.py             every comparison
-python benchmarks/run.py everyday    or just the rows named; `everyday`, `python` and `scale` have no peer
+python benchmarks/run.py everyday    or just the rows named; `everyday`, `python`, `busy` and `scale` have no peer
 """
 
 import argparse
 import json
 import statistics
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -58,8 +60,8 @@ def fit_fast(bench: Bench) -> Iterator[Row]:
 def cache(bench: Bench) -> Iterator[Row]:
     fit = "fit", "crnn", f"data.path={bench.species}", "train.final_model=false"
     ours = bench.cli(*fit, "--out", bench.fresh("run"), cold=True)
-    one = bench.cli(*fit, "train.cache=false", "split.test=[0]", "--out", bench.fresh("run"))
-    yield "fit crnn, five folds, cold; cache off, 5 × one fold", ours, Timing(5 * one.seconds, one.gigabytes)
+    off = bench.cli(*fit, "train.cache=false", "--out", bench.fresh("run"), cold=True)
+    yield "fit crnn, five folds, cold; the cache off", ours, off
 
 
 def train(bench: Bench) -> Iterator[Row]:
@@ -79,6 +81,25 @@ def train(bench: Bench) -> Iterator[Row]:
     )
 
 
+def _many_files(bench: Bench) -> Iterator[Row]:
+    model, files = bench.model("fast"), bench.minute_files(MINUTES)
+    for workers in (1, 2):
+        timing = bench.cli("detect", model, files, "--out", bench.fresh("out"), "--workers", workers)
+        yield f"detect with fast, {MINUTES} files of 1 min, {workers} worker(s)", timing, None
+
+
+def busy(bench: Bench) -> Iterator[Row]:
+    """While another program keeps one core busy."""
+    model, recording = bench.model("fast"), bench.recording(MINUTES)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            timing = bench.cli("detect", model, recording, "--out", bench.fresh("out"))
+            yield f"detect with fast, {MINUTES} min", timing, None
+            yield from _many_files(bench)
+        finally:
+            other.kill()
+
+
 def everyday(bench: Bench) -> Iterator[Row]:
     model, audio, out = bench.model("fast"), bench.species.parent / "audio", bench.work / "out.csv"
     yield "--help", bench.cli("--help"), None
@@ -93,10 +114,7 @@ def everyday(bench: Bench) -> Iterator[Row]:
     for suffix, rate in [("wav", 44_100), ("flac", 44_100), ("mp3", 44_100), ("wav", 500_000)]:
         timing = bench.cli("detect", model, bench.recording(10, suffix, rate), "--out", bench.fresh("out"))
         yield f"detect with fast, 10 min, {rate:,} Hz {suffix}", timing, None
-    for workers in (1, 2):
-        files = bench.minute_files(MINUTES)
-        timing = bench.cli("detect", model, files, "--out", bench.fresh("out"), "--workers", workers)
-        yield f"detect with fast, {MINUTES} files of 1 min, {workers} worker(s)", timing, None
+    yield from _many_files(bench)
     yield "the report of fit fast", bench.ours("report", bench.species), None
     yield "fit crnn, the demo, cold", bench.cli("fit", "crnn", "--out", bench.fresh("run"), cold=True), None
     for recipe in ("mfcc_svm", "mfcc_knn", "crnn"):
@@ -142,7 +160,7 @@ def _cell(timings: Sequence[Timing]) -> str:
 
 
 def main() -> None:
-    rows = {row.__name__: row for row in [*COMPARISONS, everyday, python, scale]}
+    rows = {row.__name__: row for row in [*COMPARISONS, everyday, python, busy, scale]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
     parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")

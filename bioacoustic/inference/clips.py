@@ -9,10 +9,8 @@ from bioacoustic import console
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
 from bioacoustic.inference.model import Model
+from bioacoustic.pipeline.network import chunk_windows
 from bioacoustic.prefetch import prefetched
-
-CHUNK_WINDOWS = 96
-CHUNK_SAMPLES = 2**24
 
 
 @dataclass
@@ -46,7 +44,7 @@ def run_clips(
                 continue
             rates.add(rate)
             windows += len(chunk[row])
-            if windows >= min(CHUNK_WINDOWS, CHUNK_SAMPLES / model.window):
+            if windows >= chunk_windows(model.window):
                 yield chunk
                 chunk, windows = {}, 0
         if chunk:

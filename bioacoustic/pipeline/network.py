@@ -1,9 +1,10 @@
 """The whole pipeline, from windows of audio to calibrated class scores."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 
 from bioacoustic.errors import InputError
 from bioacoustic.memory import keep_freed_memory
-from bioacoustic.pipeline.base import Context, weights_digest
+from bioacoustic.pipeline.base import Component, Context, weights_digest
 from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.registry import Spec
 from bioacoustic.settings import DataSettings
@@ -21,6 +23,10 @@ MAX_WEIGHTS = 1_000_000_000
 CPU_BATCH, ACCELERATOR_BATCH = 16, 64
 """Windows of the usual length that are computed at once: more of shorter ones, fewer of longer."""
 USUAL_SAMPLES = 3 * 44_100
+LEAST_FOR_LANES = 48
+"""Windows. With fewer, starting the lanes costs more than they save."""
+
+T = TypeVar("T")
 
 
 class Network(Chain):
@@ -66,23 +72,37 @@ class Network(Chain):
         clips = logits.split(list(counts))
         return torch.stack([clip.amax(0) if self.context.multilabel else clip.mean(0) for clip in clips])
 
-    def wave_batches(self, windows: Sequence[np.ndarray]) -> Iterator[tuple[list[int], Padded]]:
-        """Windows of like length together, each batch with its positions in `windows`."""
+    def map_windows(self, compute: Callable[[Padded], Iterable[T]], windows: Sequence[np.ndarray]) -> list[T]:
+        """Each window's row of what `compute` gives for a batch, with no gradients."""
+
+        @torch.no_grad()
+        def run(positions: list[int]) -> dict[int, T]:
+            waves = pad([torch.tensor(windows[position]) for position in positions]).to(self.device)
+            return dict(zip(positions, compute(waves), strict=True))
+
+        lanes = lanes_available() if len(windows) >= LEAST_FOR_LANES and self._can_share() else 1
+        batches = in_lanes(run, list(self._batches(windows, lanes)), lanes)
+        rows = {position: row for batch in batches for position, row in batch.items()}
+        return [rows[position] for position in range(len(windows))]
+
+    def _can_share(self) -> bool:
+        """Whether two threads may run the network at once. A plugin has not promised that."""
+        kinds = [type(module) for module in self.modules() if isinstance(module, Component)]
+        return self.device.type == "cpu" and all(kind.__module__.startswith("bioacoustic.") for kind in kinds)
+
+    def _batches(self, windows: Sequence[np.ndarray], lanes: int) -> Iterator[list[int]]:
+        """The positions of windows of like length, as many for each lane."""
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
         while order:
-            count = np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room)
+            count = lanes * np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room)
             if len(order) <= 1.5 * count:  # A small last batch would cost nearly as much as a full one.
                 count = len(order)
-            positions, order = order[:count], order[count:]
-            yield positions, pad([torch.tensor(windows[position]) for position in positions]).to(self.device)
+            yield from (batch.tolist() for batch in np.array_split(order[:count], lanes))
+            order = order[count:]
 
-    @torch.inference_mode()
     def embed_windows(self, windows: Sequence[np.ndarray]) -> Tensor:
-        embeddings = torch.empty(len(windows), self.contexts["classifier"].width, device=self.device)
-        for positions, waves in self.wave_batches(windows):
-            embeddings[positions] = self.embed(self.frozen(waves))
-        return embeddings
+        return torch.stack(self.map_windows(lambda waves: self.embed(self.frozen(waves)), windows))
 
 
 @contextmanager
@@ -98,6 +118,11 @@ def _size_limit() -> Iterator[None]:
 
     with nn.modules.module.register_module_parameter_registration_hook(count):
         yield
+
+
+def chunk_windows(window: int) -> int:
+    """How many windows of this many samples to decode ahead and hand to a network together."""
+    return min(128, -(-(2**25) // window))
 
 
 def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context:

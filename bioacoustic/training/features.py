@@ -1,5 +1,6 @@
 """The frozen prefix's output for every window of the data, computed once and kept in the cache."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,13 +15,12 @@ from bioacoustic.audio.windows import Windows, cut_windows
 from bioacoustic.data.cache import Shelf, trim
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
-from bioacoustic.pipeline.network import Network
+from bioacoustic.pipeline.network import Network, chunk_windows
 from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
 from bioacoustic.prefetch import prefetched
 from bioacoustic.storage import digest
 
 MEMORY_BYTES = 1_200_000_000
-CHUNK_WINDOWS = 128
 
 Entry = dict[str, np.ndarray]
 """One clip: an array for each window and stream, named `window.stream`."""
@@ -44,7 +44,7 @@ class Features:
         self._shelf = Shelf(name) if cached else None
         self._keys = reader.keys()
         self._memory: dict[str, Entry] = {}
-        self._room = MEMORY_BYTES
+        self._room, self._room_lock = MEMORY_BYTES, threading.Lock()
         sizes = (
             self._fill(seconds)
             if cached
@@ -98,9 +98,10 @@ class Features:
         return self._memory.get(key)
 
     def _remember(self, key: str, entry: Entry) -> Entry:
-        self._room -= sum(array.nbytes for array in entry.values())
-        if self._room >= 0:
-            self._memory[key] = entry
+        with self._room_lock:  # The next chunk is read in another thread.
+            self._room -= sum(array.nbytes for array in entry.values())
+            if self._room >= 0:
+                self._memory[key] = entry
         return entry
 
     def _fill(self, seconds: np.ndarray) -> list[list[int]]:
@@ -140,7 +141,7 @@ class Features:
         ):
             rows.append(row)
             windows += np.ceil(seconds[row] * context.sample_rate / context.window)
-            if windows >= min(CHUNK_WINDOWS, 2**25 / context.window):
+            if windows >= chunk_windows(context.window):
                 yield rows
                 rows, windows = [], 0
         if rows:
@@ -150,11 +151,9 @@ class Features:
         assert self._shelf
         places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
         entries: dict[int, Entry] = {row: {} for row in clips}
-        for positions, waves in self.network.wave_batches([clips[row][place] for row, place in places]):
-            for stream, batch in enumerate(self.network.frozen(waves)):
-                for position, values in zip(positions, unpad(batch.to(torch.device("cpu"))), strict=True):
-                    row, place = places[position]
-                    entries[row][f"{place}.{stream}"] = values.float().numpy().copy()
+        computed = self.network.map_windows(self._frozen_rows, [clips[row][place] for row, place in places])
+        for (row, place), streams in zip(places, computed, strict=True):
+            entries[row] |= {f"{place}.{stream}": values for stream, values in enumerate(streams)}
         for row, entry in entries.items():
             if not all(np.isfinite(array).all() for array in entry.values()):
                 raise InputError(
@@ -164,3 +163,8 @@ class Features:
             self._shelf.put(self._keys[row], entry)
             self._remember(self._keys[row], entry)
         return entries
+
+    def _frozen_rows(self, waves: Padded) -> list[list[np.ndarray]]:
+        """For each window, an array for each stream."""
+        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.network.frozen(waves)]
+        return [[values.float().numpy().copy() for values in row] for row in zip(*streams, strict=True)]

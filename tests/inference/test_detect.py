@@ -96,13 +96,13 @@ def test_digital_silence_gives_no_detection(tmp_path, level):
 def test_events_do_not_depend_on_the_batch_size(tmp_path, monkeypatch):
     audio = record(tmp_path / "a.wav", 70, [3, 29.99, 60], rate=2205)
     usual = detect(LoudnessModel(), audio, tmp_path / "usual").events
-    monkeypatch.setattr(search, "BATCH_WINDOWS", 3)
+    monkeypatch.setattr(search, "chunk_windows", lambda window: 3)
     assert len(usual) == 3 and detect(LoudnessModel(), audio, tmp_path / "small").events.equals(usual)
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path):
     peaks = []
-    for seconds in (200, 2000):
+    for seconds in (500, 5000):
         audio, model = record(tmp_path / f"{seconds}.wav", seconds, [5]), LoudnessModel()
         tracemalloc.start()
         search.search_recording(model, audio, search.Search.plan(model, hop=1))

@@ -15,9 +15,9 @@ from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
 from bioacoustic.inference.model import Model
+from bioacoustic.pipeline.network import chunk_windows
 from bioacoustic.prefetch import prefetched
 
-BATCH_WINDOWS = 32
 BACKGROUND_NAMES = frozenset(
     {"ambient", "ambient noise", "background", "background noise", "noise", "silence"}
 )
@@ -101,7 +101,7 @@ def search_recording(
 
 def _batches(model: Model, path: Path, search: Search) -> Generator[list[tuple[int, np.ndarray]]]:
     windows = scan(stream(path, model.sample_rate, search.channel), model.window, search.hop)
-    while batch := list(islice(windows, BATCH_WINDOWS)):
+    while batch := list(islice(windows, chunk_windows(model.window))):
         yield batch
 
 
