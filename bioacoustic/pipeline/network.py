@@ -14,6 +14,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.memory import keep_freed_memory
 from bioacoustic.pipeline.base import Component, Context, weights_digest
 from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.encoders.pretrained import Pretrained
 from bioacoustic.pipeline.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.registry import Spec
@@ -86,16 +87,19 @@ class Network(Chain):
         return [rows[position] for position in range(len(windows))]
 
     def _can_share(self) -> bool:
-        """Whether two threads may run the network at once. A plugin has not promised that."""
-        kinds = [type(module) for module in self.modules() if isinstance(module, Component)]
-        return self.device.type == "cpu" and all(kind.__module__.startswith("bioacoustic.") for kind in kinds)
+        """Whether two threads may run the network at once. Others' code has not promised that."""
+        return self.device.type == "cpu" and all(
+            type(module).__module__.startswith("bioacoustic.") and not isinstance(module, Pretrained)
+            for module in self.modules()
+            if isinstance(module, Component)
+        )
 
     def _batches(self, windows: Sequence[np.ndarray], lanes: int) -> Iterator[list[int]]:
         """The positions of windows of like length, as many for each lane."""
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
         while order:
-            count = lanes * np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room)
+            count = lanes * np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room // lanes)
             if len(order) <= 1.5 * count:  # A small last batch would cost nearly as much as a full one.
                 count = len(order)
             yield from (batch.tolist() for batch in np.array_split(order[:count], lanes))

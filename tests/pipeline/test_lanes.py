@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from bioacoustic import Context, load_recipe
+from bioacoustic import Context, Encoder, load_recipe
+from bioacoustic.pipeline.encoders.hugging_face import Transformers
 from bioacoustic.pipeline.lanes import in_lanes
 from bioacoustic.pipeline.network import LEAST_FOR_LANES, Network
 
@@ -58,6 +59,7 @@ def test_each_window_gets_its_own_embedding_and_the_same_every_time(network):
     torch.testing.assert_close(shared, alone, atol=1e-4, rtol=1e-4)
 
 
-def test_a_plugin_is_never_run_by_two_threads(network):
-    network.head.__class__ = type("Mine", (type(network.head),), {"__module__": "mine"})
+@pytest.mark.parametrize("kind", [type("Mine", (Encoder,), {"__module__": "mine"}), Transformers])
+def test_others_code_is_never_run_by_two_threads(network, kind):
+    network.encoder.__class__ = kind
     assert threads_used(network) == {threading.current_thread()}
