@@ -15,6 +15,7 @@ from bioacoustic.audio.windows import Windows, cut_windows
 from bioacoustic.data.cache import Shelf, trim
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
+from bioacoustic.memory import return_freed_memory
 from bioacoustic.pipeline.network import Network, chunk_windows
 from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
 from bioacoustic.prefetch import prefetched
@@ -119,6 +120,7 @@ class Features:
                 self.reader.forget(entries)  # Their features take the room.
                 bar.advance(len(entries))
         trim()
+        return_freed_memory()
         return [sizes[key] for key in self._keys]
 
     def _fetch(
