@@ -86,8 +86,8 @@ def detect(
     search = Search.plan(loaded, threshold, hop, channel)
     write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
 
-    sent = _on_disk(model, folder) if workers > 1 or cluster else loaded
     fingerprint = loaded.fingerprint
+    sent = _on_disk(model, fingerprint, folder) if workers > 1 or cluster else loaded
     jobs = {
         path: Job(path.absolute(), sent, fingerprint, search, folder.state.absolute()) for path in recordings
     }
@@ -134,11 +134,11 @@ def _find_recordings(inputs: list[Path], out: Path) -> list[Path]:
     return list(distinct.values())
 
 
-def _on_disk(model: ModelSource, folder: OutputFolder) -> Path:
+def _on_disk(model: ModelSource, fingerprint: str, folder: OutputFolder) -> Path:
     """Where workers can open the model."""
     if not isinstance(model, Model):
         return Path(model).expanduser().absolute()
-    copy = folder.state.absolute() / f"model-{model.fingerprint}"
+    copy = folder.state.absolute() / f"model-{fingerprint}"
     model.save(copy)
     return copy
 
