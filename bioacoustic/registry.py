@@ -69,8 +69,7 @@ def register(name: str) -> Callable[[Class], Class]:
                 f"{cls.__name__} must subclass Frontend, Encoder, Head, Classifier, Estimator, "
                 "Augmentation or Loss, from bioacoustic."
             )
-        package = cls.__module__.partition(".")[0]
-        origin = BUILT_IN if package == "bioacoustic" else package
+        origin = origin_of(cls)
         if origin != BUILT_IN:
             importlib.import_module(_BUILT_IN_MODULE)  # So that the plugin is the one blamed for a clash.
         if taken := _entries.get((slot, name)):
@@ -78,16 +77,22 @@ def register(name: str) -> Callable[[Class], Class]:
                 f"The {slot} '{name}' from {origin} is already registered ({taken.origin}). "
                 "Give it another name."
             )
-        _entries[slot, name] = Entry(slot, name, cls, origin, _package_code(package))
+        _entries[slot, name] = Entry(slot, name, cls, origin, _code_of(origin))
         return cls
 
     return add
 
 
-def _package_code(package: str) -> str:
-    if package == "bioacoustic":
+def origin_of(cls: type) -> str:
+    """`BUILT_IN`, or the package that defines the class."""
+    package = cls.__module__.partition(".")[0]
+    return BUILT_IN if package == "bioacoustic" else package
+
+
+def _code_of(origin: str) -> str:
+    if origin == BUILT_IN:
         return built_in_code()
-    module = sys.modules.get(package)
+    module = sys.modules.get(origin)
     folders = [folder for folder in getattr(module, "__path__", []) if any(Path(folder).rglob("*.py"))]
     if folders:
         return code_digest(*folders)

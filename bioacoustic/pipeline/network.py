@@ -17,7 +17,7 @@ from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.encoders.pretrained import Pretrained
 from bioacoustic.pipeline.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.padding import Padded, Streams, pad
-from bioacoustic.registry import Spec
+from bioacoustic.registry import BUILT_IN, Spec, origin_of
 from bioacoustic.settings import DataSettings
 
 MAX_WEIGHTS = 1_000_000_000
@@ -89,7 +89,7 @@ class Network(Chain):
     def _can_share(self) -> bool:
         """Whether two threads may run the network at once. Others' code has not promised that."""
         return self.device.type == "cpu" and all(
-            type(module).__module__.startswith("bioacoustic.") and not isinstance(module, Pretrained)
+            origin_of(type(module)) == BUILT_IN and not isinstance(module, Pretrained)
             for module in self.modules()
             if isinstance(module, Component)
         )
