@@ -96,6 +96,13 @@ def test_a_damaged_entry_is_recomputed(small_recipe, tmp_path, damage):
     assert torch.equal(features(small_recipe), before)
 
 
+def test_two_fits_can_fill_the_cache_at_once(small_recipe):
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(features, [small_recipe] * 2)
+    assert torch.equal(first, second)
+    assert torch.equal(first, features(small_recipe))
+
+
 def test_two_fits_can_share_a_cache_that_is_being_cleared(small_recipe, monkeypatch):
     expected = features(small_recipe, "train.cache=false")
     monkeypatch.setattr("bioacoustic.training.features.MEMORY_BYTES", 0)  # Every use goes to the disk.
