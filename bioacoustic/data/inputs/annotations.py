@@ -1,4 +1,7 @@
-"""One annotation file, as a table of events: a Raven selection table, Audacity labels, or a spreadsheet."""
+"""One annotation file, as a table of events: a Raven selection table, Audacity labels, or a spreadsheet.
+
+warbleR's and Kaleidoscope's tables are spreadsheets with their own column names and units.
+"""
 
 import io
 import re
@@ -9,7 +12,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data.inputs import columns
+from bioacoustic.data.clips import BACKGROUND, IGNORE
+from bioacoustic.data.inputs import columns, verdicts
 from bioacoustic.data.inputs.names import clean
 from bioacoustic.data.inputs.sheets import (
     MAX_ROWS,
@@ -20,20 +24,29 @@ from bioacoustic.data.inputs.sheets import (
     read_sheet,
     read_text,
     texts,
+    unquoted_row,
 )
-from bioacoustic.errors import InputError
+from bioacoustic.errors import InputError, listing
 
 Format = Literal["raven", "audacity", "table"]
 
 _RECORDING = ("Begin Path", "Begin File", *columns.FILE)
-_OFFSET = ("File Offset (s)",)
+_OFFSET = ("File Offset (s)", "File Offset")
 _LOW = ("Low Freq (Hz)", "low hz", "low freq", "low f", "freq min", "min freq", "f min", "min f")
 _HIGH = ("High Freq (Hz)", "high hz", "high freq", "high f", "freq max", "max freq", "f max", "max f")
-_KNOWN = (*columns.KNOWN, *_RECORDING, *_OFFSET, *_LOW, *_HIGH, "Selection", "View", "Channel")
+_LOW_KHZ = ("Low Freq (kHz)", "low khz", "bottom.freq")
+_HIGH_KHZ = ("High Freq (kHz)", "high khz", "top.freq")
+_KNOWN = (
+    *(*columns.KNOWN, *_RECORDING, *_OFFSET, *_LOW, *_HIGH, *_LOW_KHZ, *_HIGH_KHZ),
+    *("Selection", "View", "Channel", "selec", "annotated"),
+)
+_HIGHEST_KHZ = 500
+_KALEIDOSCOPE_LABELS = {"noise": BACKGROUND, "noid": IGNORE}
 
 # Raven's measurements end in a unit or "Relative", or are of a selection's edges or peak frequency contour.
 _MEASUREMENT = re.compile(r".*(\(.*\)| rel\.| relative)$|(begin|beg|end|pfc) ", re.IGNORECASE)
-_AUDACITY_START = re.compile(r"\s*-?\d[\d.,eE+-]* *\t")
+_AUDACITY_START = re.compile(r'\s*"?-?\d[\d.,eE+-]* *\t')
+_BIRDNET_LABEL = re.compile(r".*\t[01][.,]\d+")
 _RAVEN_HEADER = re.compile(r"(begin[\W_]*time|file[\W_]*offset)[\W_]*s\b", re.IGNORECASE)
 
 
@@ -47,16 +60,19 @@ def annotation_format(path: Path) -> Format:
     return "raven" if _RAVEN_HEADER.search(top) else "table"
 
 
-def lists_events(path: Path) -> bool:
-    """Whether a spreadsheet found in a folder holds annotations, and not notes or a run's predictions."""
+def why_not_events(path: Path) -> str | None:
+    """Why a spreadsheet found in a folder is not read as annotations. None if it is."""
     try:
         table = read_sheet(path, _KNOWN)
     except NoHeaderError:
-        return False
-    timed = find_column(table, (*columns.START, *_OFFSET)) and (
-        columns.end_column(table) or find_column(table, (*columns.DURATION, *columns.LABEL))
-    )
-    return bool(timed) and not find_column(table, ["predicted"])
+        return "no row is a header with `start` and `end`"
+    if not _start_column(table):
+        return f"it has no `start` column, only {listing(table.columns)}"
+    if not (columns.end_column(table) or find_column(table, (*columns.DURATION, *columns.LABEL))):
+        return f"it has no `end`, `duration` or `label` column, only {listing(table.columns)}"
+    if find_column(table, ["predicted"]) and not find_column(table, columns.VERDICT):
+        return "it holds a model's predictions"
+    return None
 
 
 def read_annotations(path: Path, named: Mapping[str, str | None] | None = None) -> pd.DataFrame:
@@ -65,7 +81,10 @@ def read_annotations(path: Path, named: Mapping[str, str | None] | None = None) 
     The result has `recording` (as the file names it, or empty), `start` and `end` (seconds within that
     recording; NaN for its edges), `low_hz` and `high_hz` (NaN if not given), `channel` and `label`, and
     `group` and `fold` if the file has them. `named` says which columns hold these last three.
-    `attrs["label"]` names the label column when it had to be guessed.
+    `annotated` is `fully`, `partly` or empty. In a detector's table, `checked` marks the rows that a person
+    checked, and the others are labelled `ignore`.
+
+    `attrs` has `column` (that of the labels), `detected` (whether a detector wrote the table) and `notes`.
     """
     format = annotation_format(path)
     events = (
@@ -88,7 +107,7 @@ def read_annotations(path: Path, named: Mapping[str, str | None] | None = None) 
 def _read_audacity(path: Path) -> pd.DataFrame:
     rows: dict[int, list[str]] = {}
     for line, text in enumerate(io.StringIO(read_text(path), newline=None), start=1):
-        first, second, third = [cell.strip() for cell in [*text.split("\t", 2), "", ""][:3]]
+        first, second, third = [cell.strip() for cell in [*unquoted_row(text).split("\t", 2), "", ""][:3]]
         if first == "\\" and rows:
             rows[next(reversed(rows))][3:] = second, third
         elif first and second and line <= MAX_ROWS:
@@ -105,35 +124,51 @@ def _read_audacity(path: Path) -> pd.DataFrame:
         dtype=object,
     )
     measured = {name: numbers(cells, name, path) for name in ("start", "end", "low_hz", "high_hz")}
-    return cells.assign(**measured, recording="", channel=np.nan)
+    events = cells.assign(**measured, recording="", channel=np.nan, annotated="", checked=True)
+    # Audacity's format has no scores. `detect` marks the file's name, and BirdNET adds a fourth cell.
+    scored = events["label"].str.fullmatch(_BIRDNET_LABEL).astype(bool)
+    events["label"] = events["label"].mask(scored, events["label"].str.replace(r"\t.*", "", regex=True))
+    by_name = bool(verdicts.DETECT_OUTPUT.fullmatch(path.name))
+    detected = (by_name or scored.any()) and not verdicts.is_marked_checked(path)
+    if detected:
+        events["checked"] = ~(scored | by_name) | events["label"].str.lower().isin([BACKGROUND, IGNORE])
+        events["label"] = events["label"].where(events["checked"], IGNORE)
+    events.attrs = {"column": "label", "detected": detected, "notes": []}
+    return events
 
 
 def _read_table(path: Path, named: Mapping[str, str | None], raven: bool) -> pd.DataFrame:
-    table = read_sheet(path, [*_KNOWN, *filter(None, named.values())], raven)
+    table = columns.without_na(read_sheet(path, [*_KNOWN, *filter(None, named.values())], raven))
     selection = find_column(table, ["Selection"])
     if selection:
         _settle_decimal_commas(table)
+    notes: list[str] = []
+    label = _label_column(table, named, path, notes)
+    review = verdicts.review(table, label, path)
+    if review and len(table) and not review.checked.any() and not _start_column(table):
+        raise verdicts.unchecked_error([path])
     recording = find_column(table, _RECORDING)
-    events = pd.DataFrame({"recording": table[recording] if recording else ""}, index=table.index)
-    if recording and (unnamed := events["recording"] == "").any():
+    if recording and (unnamed := table[recording] == "").any():
         raise InputError(f"{path}, line {unnamed.idxmax()}: '{recording}' is empty. Name the recording.")
+    events = pd.DataFrame(
+        {"recording": columns.file_names(table, recording) if recording else ""}, table.index
+    )
     events["start"], events["end"] = _times(table, events["recording"], path)
-    events["low_hz"], events["high_hz"] = _measured(table, _LOW, path), _measured(table, _HIGH, path)
-    events["channel"] = _measured(table, ["Channel"] if selection else [], path)
-
-    events["label"] = ""
-    if table.empty:  # It need not have the columns that the settings name.
-        return events
-    if name := named.get("label"):
-        events["label"] = texts(table, columns.named_column(table, "label", name, path), path)
-    elif candidates := columns.label_columns(table):
-        events["label"] = texts(table, candidates[0], path)
-        if len(candidates) > 1:
-            events.attrs["label"] = candidates[0]
-    elif not find_column(table, columns.LABEL) and (own := _own_column(table, named)):
-        events["label"], events.attrs["label"] = texts(table, own, path), own
+    events["low_hz"], events["high_hz"] = _band(table, path)
+    events["channel"] = columns.channels(table, path)
+    events["annotated"] = _coverage(table, path)
+    events["checked"] = review.checked if review else True
+    labels = (
+        review.labels
+        if review
+        else pd.Series(texts(table, label, path) if label else "", table.index, object)
+    )
+    if columns.is_kaleidoscope(table):
+        labels = labels.map(lambda name: _KALEIDOSCOPE_LABELS.get(name.lower(), name))
+    events["label"] = labels.mask(events["start"].isna() & (labels == "NA"), "")
     for role in ("group", "fold"):
-        if column := columns.optional_column(table, role, named.get(role), path):
+        # A table with no rows need not have the columns that the settings name.
+        if len(table) and (column := columns.optional_column(table, role, named.get(role), path)):
             events[role] = texts(table, column, path)
 
     # Raven repeats a selection for each view. A waveform's row may span every frequency.
@@ -142,23 +177,76 @@ def _read_table(path: Path, named: Mapping[str, str | None], raven: bool) -> pd.
         order = table[view].str.lower().str.startswith("waveform").sort_values(kind="stable").index
         keys = events[["recording", "start", "end", "channel"]].assign(selection=table[selection])
         events = events.drop(order[keys.loc[order].duplicated()])
+    events.attrs = {"column": label or "label", "detected": review is not None, "notes": notes}
     return events
+
+
+def _label_column(
+    table: pd.DataFrame, named: Mapping[str, str | None], path: Path, notes: list[str]
+) -> str | None:
+    if table.empty:
+        return None
+    if name := named.get("label"):
+        return columns.named_column(table, "label", name, path)
+    candidates = columns.label_columns(table)
+    if len(candidates) > 1:
+        notes.append(f"Labels are read from the column '{candidates[0]}'. Set data.label to use another.")
+    column = candidates[0] if candidates else find_column(table, columns.GUESS)
+    if not column and (unused := _unused_columns(table, named)):
+        notes.append(
+            "A table has no label column, so its events are not told apart. "
+            f"If one of these columns holds classes, name it with data.label: {listing(unused)}."
+        )
+    return column
+
+
+def _coverage(table: pd.DataFrame, path: Path) -> pd.Series | str:
+    """The `annotated` column, unless it holds something else, such as a date or a person's name."""
+    column = find_column(table, ["annotated"])
+    if not column or not table[column].str.lower().str.match("part|full").any():
+        return ""
+    said = table[column].str.lower().replace("na", "")
+    if (unknown := ~said.isin(["fully", "partly", ""])).any():
+        line = unknown.idxmax()
+        raise InputError(f"{path}, line {line}: {column} is {table[column][line]!r}. Write fully or partly.")
+    return said
+
+
+def _band(table: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's lowest and highest frequency, in Hz."""
+    if columns.is_kaleidoscope(table):  # Its Fmin and Fmax do not state their unit.
+        return np.full(len(table), np.nan), np.full(len(table), np.nan)
+    low, high = _measured(table, (*_LOW, *_LOW_KHZ), path), _measured(table, (*_HIGH, *_HIGH_KHZ), path)
+    in_hz = find_column(table, _HIGH)
+    # warbleR works in kHz, though people also put Hz under its column names.
+    in_khz = not in_hz or (find_column(table, ["selec"]) and "hz" not in in_hz.lower())
+    scale = 1000 if in_khz and not (high > _HIGHEST_KHZ).any() else 1
+    return low * scale, high * scale
+
+
+def _start_column(table: pd.DataFrame) -> str | None:
+    return columns.start_column(table) or find_column(table, _OFFSET)
 
 
 def _settle_decimal_commas(table: pd.DataFrame) -> None:
     """Alone, `495,300` Hz could be thousands. Beside a time such as `23,3765` it is not."""
-    time = find_column(table, (*columns.START, *_OFFSET))
+    time = _start_column(table)
     if time and table[time].str.fullmatch(r"\d+,\d{4,}").any():
         for column in filter(None, [find_column(table, _LOW), find_column(table, _HIGH)]):
             if table[column].str.fullmatch(r"\d+,\d{3}").all():
                 table[column] = table[column].str.replace(",", ".")
 
 
-def _own_column(table: pd.DataFrame, named: Mapping[str, str | None]) -> str | None:
-    """The first column that the user added and that has no other use."""
-    taken = [*_KNOWN, *filter(None, named.values())]
-    own = (name for name in table if not _MEASUREMENT.match(name) and not find_column(table[[name]], taken))
-    return next(own, None)
+def _unused_columns(table: pd.DataFrame, named: Mapping[str, str | None]) -> list[str]:
+    """The filled columns that the user added and that have no other use."""
+    taken = [*_KNOWN, *columns.SCORE, *columns.VERDICT, "indir", "folder", *filter(None, named.values())]
+    return [
+        name
+        for name in table
+        if not _MEASUREMENT.match(name)
+        and not find_column(table[[name]], taken)
+        and (table[name] != "").any()
+    ]
 
 
 def _measured(table: pd.DataFrame, names: tuple[str, ...] | list[str], path: Path) -> np.ndarray:
@@ -168,13 +256,16 @@ def _measured(table: pd.DataFrame, names: tuple[str, ...] | list[str], path: Pat
 
 def _times(table: pd.DataFrame, recordings: pd.Series, path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Start and end within each event's own recording."""
-    if not find_column(table, (*columns.START, *_OFFSET)):
+    if not _start_column(table):
         raise InputError(
             f"{path} has no `start` column, so it does not say where the calls are. "
             "Add `start` and `end` in seconds, or set data.task=classify if each file is one clip."
         )
-    end_column = columns.end_column(table)
-    begin, offset = _measured(table, columns.START, path), _measured(table, _OFFSET, path)
+    start_column, end_column = columns.start_column(table), columns.end_column(table)
+    begin, offset = (
+        _measured(table, [start_column] if start_column else [], path),
+        _measured(table, _OFFSET, path),
+    )
     end = _measured(table, [end_column] if end_column else [], path)
     length = np.where(np.isnan(end - begin), _measured(table, columns.DURATION, path), end - begin)
     # Raven counts Begin Time through all the files that are open. File Offset, rounded, is within one.

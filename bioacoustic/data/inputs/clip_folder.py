@@ -8,18 +8,17 @@ import pandas as pd
 
 from bioacoustic.audio.files import find_audio
 from bioacoustic.data.clips import EVENTS_HINT
-from bioacoustic.data.inputs.annotations import lists_events
+from bioacoustic.data.inputs.annotations import why_not_events
 from bioacoustic.data.inputs.clip_table import is_clip_table
-from bioacoustic.data.inputs.names import by_level, clean, from_names, without_number
+from bioacoustic.data.inputs.names import LONG_NUMBER, by_level, clean, from_names, without_number
 from bioacoustic.data.inputs.recordings import unreviewed_tables
+from bioacoustic.data.inputs.verdicts import HOW_TO_CHECK
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
 _SPLIT_NAME = re.compile(
     r"(train(ing)?|test(ing)?|val(id(ation)?)?|eval(uation)?|dev)[ _-]?(data|set)?", re.I
 )
-# Dates, times and serial numbers: what a recorder writes, not what a person calls a class.
-_LONG_NUMBER = re.compile(r"\d{6}|\d{4}[_-]\d\d[_-]\d\d")
 
 
 def read_folder(folder: Path, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
@@ -86,7 +85,7 @@ def _numbered_names(folder: Path, files: list[str], notes: list[str]) -> list[st
     stems = [clean(file.rsplit("/", 1)[-1].rsplit(".", 1)[0]) for file in files]
     labels = list(map(without_number, stems))
     names = sorted(set(labels))
-    if not (all(names) and 2 <= len(names) <= len(files) / 2) or any(map(_LONG_NUMBER.search, stems)):
+    if not (all(names) and 2 <= len(names) <= len(files) / 2) or any(map(LONG_NUMBER.search, stems)):
         raise InputError(
             f"{folder} has no class folders, and its file names ({listing(files, limit=3)}) are not a class "
             "and a number. Sort the clips into a folder per class, list them in a table with `file` and "
@@ -103,12 +102,11 @@ def _refuse_if_it_holds_a_table(folder: Path) -> None:
     if tables := unreviewed_tables(folder):
         raise InputError(
             f"{folder} has no folder per class, but it holds tables that detect wrote: "
-            f"{listing((table.name for table in tables), limit=3)}. To use one as annotations, check it, "
-            "then rename it after its recording, such as dawn.checked.txt for dawn.wav."
+            f"{listing((table.name for table in tables), limit=3)}. {HOW_TO_CHECK}"
         )
     if tables := [path for path in sorted(folder.iterdir()) if is_clip_table(path)]:
         others = f" (or {listing(table.name for table in tables[1:])})" if tables[1:] else ""
-        events = f" {EVENTS_HINT}" if lists_events(tables[0]) else ""
+        events = "" if why_not_events(tables[0]) else f" {EVENTS_HINT}"
         raise InputError(
             f"{folder} has no folder per class, but it holds a table. "
             f"Give that as the data: {tables[0]}{others}.{events}"

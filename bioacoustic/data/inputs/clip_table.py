@@ -1,12 +1,14 @@
 """Clips that a table lists."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data.inputs import columns
-from bioacoustic.data.inputs.locate import audio_folder, locate
+from bioacoustic.data.clips import BACKGROUND, IGNORE
+from bioacoustic.data.inputs import columns, verdicts
+from bioacoustic.data.inputs.locate import RecordingIndex, audio_folder, moved_note
 from bioacoustic.data.inputs.names import clean, from_names
 from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES, find_column, numbers, read_sheet, texts
 from bioacoustic.errors import InputError, listing
@@ -23,23 +25,34 @@ def is_clip_table(path: Path) -> bool:
         sheet = read_sheet(path, columns.KNOWN)
     except InputError:
         return False
-    return all(find_column(sheet, names) for names in (columns.FILE, columns.LABEL))
+    return all(find_column(sheet, names) for names in (columns.FILE, (*columns.LABEL, *columns.GUESS)))
 
 
 def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
-    """A row for each row of the table. Choices that were made in reading it are added to `notes`."""
+    """A row for each row of the table. Choices that were made in reading it are added to `notes`.
+
+    `attrs["column"]` names the column of labels, if they come from one.
+    """
     asked = [name for name in (settings.label, settings.group, settings.fold) if name and name != "none"]
-    sheet = read_sheet(path, [*asked, *columns.KNOWN])
+    sheet = columns.without_na(read_sheet(path, [*asked, *columns.KNOWN]))
     if sheet.empty:
         raise InputError(f"{path} has a header but no rows.")
+    by_name = settings.label_pattern is not None or settings.label_level is not None
+    label = None if by_name else _label_column(sheet, settings.label, path, notes)
+    if label and (review := verdicts.review(sheet, label, path)):
+        sheet = _checked_rows(sheet, label, review, settings.multilabel, path, notes)
+    sheet = _on_channel(sheet, settings, path, notes)
     file_column = _required(sheet, columns.FILE, path, "Name the column of audio files `file`.")
-    files = _filled(sheet, file_column, path)
+    _filled(sheet, file_column, path)
+    files = columns.file_names(sheet, file_column).tolist()
     starts, ends = _times(sheet, path)
-    labels = from_names(files, "label", settings.label_pattern, settings.label_level)
-    if labels is None:
-        labels = list(map(clean, texts(sheet, _label_column(sheet, settings.label, path, notes), path)))
-    paths = locate(files, audio_folder(path, settings), notes)
+    if label:
+        labels: list[str] | None = list(map(clean, texts(sheet, label, path)))
+    else:
+        labels = from_names(files, "label", settings.label_pattern, settings.label_level)
+    paths = _paths(files, path, settings, notes)
     rows = pd.DataFrame({"file": files, "path": paths, "start": starts, "end": ends, "label": labels})
+    rows.attrs["column"] = label
 
     groups = from_names(files, "group", settings.group_pattern, settings.group_level)
     if groups := groups or _optional(sheet, "group", settings.group, path):
@@ -52,6 +65,50 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     return rows
 
 
+def _checked_rows(
+    sheet: pd.DataFrame, label: str, review: verdicts.Review, multilabel: bool, path: Path, notes: list[str]
+) -> pd.DataFrame:
+    """The rows of a detector's table that a person confirmed or rejected."""
+    if not review.checked.any():
+        raise verdicts.unchecked_error([path])
+    rejected, unknown = review.labels == BACKGROUND, review.labels.str.lower() == IGNORE
+    if unknown.any():
+        notes.append(f"{unknown.sum():,} row(s) of {path.name} are unchecked or unsure, and are left out.")
+    # A clip that is not one class may be confirmed as another.
+    keys = [find_column(sheet, columns.FILE), find_column(sheet, ["folder"]), columns.start_column(sheet)]
+    confirmed = (~rejected & ~unknown).groupby([sheet[key] for key in keys if key] or sheet.index)
+    kept = ~unknown & ~(rejected & confirmed.transform("any"))
+    sheet = sheet.copy()
+    sheet[label] = review.labels.mask(rejected, "" if multilabel else BACKGROUND)
+    return sheet[kept]
+
+
+def _on_channel(sheet: pd.DataFrame, settings: DataSettings, path: Path, notes: list[str]) -> pd.DataFrame:
+    if settings.channel == "mean":
+        return sheet
+    channel = 1 if settings.channel == "first" else settings.channel
+    marked = columns.channels(sheet, path)
+    elsewhere = ~np.isnan(marked) & (marked != channel)
+    if elsewhere.any():
+        problem = f"{elsewhere.sum():,} clip(s) of {path} are on another channel than {channel}"
+        if elsewhere.all():
+            raise InputError(f"All {problem}. Set data.channel to theirs, or to mean.")
+        notes.append(f"{problem}, and are left out. See data.channel.")
+    return sheet[~elsewhere]
+
+
+def _paths(files: list[str], table: Path, settings: DataSettings, notes: list[str]) -> list[str]:
+    """Where each file is. One that is not found keeps its written path, and is later reported as missing."""
+    folder, beside = audio_folder(table, settings).resolve(), table.parent.resolve()
+    matches = RecordingIndex(folder, beside).named(files, beside / table.name)
+    if doubted := [name for name, match in matches.items() if match.doubt]:
+        notes.append(
+            f"{len(doubted):,} file(s) are not where listed, such as {doubted[0]}. {matches[doubted[0]].doubt}"
+        )
+    notes += moved_note(matches, folder)
+    return [matches[name].path or os.path.normpath(folder / name.replace("\\", "/")) for name in files]
+
+
 def _required(sheet: pd.DataFrame, names: tuple[str, ...], path: Path, way_out: str) -> str:
     if column := find_column(sheet, names):
         return column
@@ -62,7 +119,9 @@ def _label_column(sheet: pd.DataFrame, name: str | None, path: Path, notes: list
     if name is not None:
         return columns.named_column(sheet, "label", name, path)
     column, *rivals = columns.label_columns(sheet) or [
-        _required(sheet, columns.LABEL, path, "Say which holds the labels with data.label=NAME.")
+        _required(
+            sheet, (*columns.LABEL, *columns.GUESS), path, "Say which holds the labels with data.label=NAME."
+        )
     ]
     if column.lower() != "label" and rivals:
         notes.append(f"Labels come from the column '{column}', not '{rivals[0]}'. data.label chooses.")
@@ -83,9 +142,7 @@ def _filled(sheet: pd.DataFrame, column: str, path: Path, way_out: str = "") -> 
 
 
 def _times(sheet: pd.DataFrame, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    start, end = find_column(sheet, columns.START), columns.end_column(sheet)
-    if not start and not end and find_column(sheet, columns.DURATION):
-        start = find_column(sheet, columns.OFFSET)  # As librosa names a span: offset and duration.
+    start, end = columns.start_column(sheet), columns.end_column(sheet)
     starts = numbers(sheet, start, path) if start else np.full(len(sheet), np.nan)
     ends = numbers(sheet, end, path) if end else np.full(len(sheet), np.nan)
     earliest = np.nan_to_num(starts)

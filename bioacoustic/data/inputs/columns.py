@@ -5,21 +5,23 @@ Case, spaces and punctuation do not count.
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bioacoustic.data.inputs.sheets import find_column
+from bioacoustic.data.inputs.sheets import find_column, numbers
 from bioacoustic.errors import suggest
 from bioacoustic.validation import SettingError
 
 FILE = (
-    *("file", "path", "file_path", "audio_path", "relative_path", "file_name", "fname", "files"),
+    *("file", "in_file", "path", "file_path", "audio_path", "relative_path", "file_name", "fname", "files"),
     *("audio_file", "audio_filename", "sound_file", "sound_files", "wav_file"),
     *("audio", "wav", "clip", "recording"),
 )
 LABEL = (
     *("label", "labels", "class", "class_name", "species", "species_name", "common_name", "category"),
     *("call_type", "sound_type", "primary_label", "scientific_name", "species_code", "annotation"),
-    *("manual_id", "tags", "target"),
+    *("manual_id", "tags", "target", "annotations", "species_id", "taxon", "song_type"),
+    "prediction_comments",  # acodet
 )
 START = (
     *("begin_time_s", "start", "start_s", "start_sec", "start_seconds", "start_time", "start_time_s"),
@@ -29,7 +31,60 @@ DURATION = ("delta_time_s", "duration", "duration_s")
 _END = ("end_time_s", "end", "end_s", "end_sec", "end_seconds", "end_time", "stop", "t_max", "max_t")
 OFFSET = ("offset", "offset_s")
 
-KNOWN = ("group", "fold", *FILE, *LABEL, *START, *_END, *OFFSET, *DURATION)
+GUESS = ("predicted", "auto_id", "top1match")
+"""A program's answer: `predict`'s, or Kaleidoscope's."""
+SCORE = (
+    "score",
+    "confidence",
+    "probability",
+    "prob",
+    "conf",
+    "confidence_score",
+    "detection_score",
+    "det_prob",
+)
+LOOKED_AT = ("checked", "reviewed")
+VERDICT = ("verdict", "correct", "valid", "validation", "validated", "verified", "confirmed", *LOOKED_AT)
+
+KNOWN = ("group", "fold", *FILE, *LABEL, *START, *_END, *OFFSET, *DURATION, *GUESS)
+
+
+def is_kaleidoscope(table: pd.DataFrame) -> bool:
+    return find_column(table, ["in_file"]) is not None
+
+
+def file_names(table: pd.DataFrame, column: str) -> pd.Series:
+    """The cells of the column of files. Kaleidoscope writes their folders in two more columns."""
+    names = table[column]
+    if is_kaleidoscope(table):
+        for folder in filter(None, (find_column(table, [name]) for name in ("folder", "indir"))):
+            names = names.where(table[folder].isin(["", "NA"]), table[folder].str.rstrip("/\\") + "/" + names)
+    return names
+
+
+def channels(table: pd.DataFrame, path: Path) -> np.ndarray:
+    """Each row's channel, counted from 1, in tables of Raven, warbleR and Kaleidoscope. Otherwise NaN."""
+    column = find_column(table, ["channel"])
+    if not column or not find_column(table, ["selection", "selec", "in_file"]):
+        return np.full(len(table), np.nan)
+    return numbers(table, column, path) + is_kaleidoscope(table)  # Kaleidoscope counts from 0.
+
+
+def without_na(table: pd.DataFrame) -> pd.DataFrame:
+    """R writes `NA` in empty cells. It may also be a label, so it is emptied only where the start is `NA` too."""
+    start = start_column(table)
+    if not start or not (untimed := table[start] == "NA").any():
+        return table
+    table = table.copy()
+    table.loc[untimed] = table.loc[untimed].replace("NA", "")
+    # R fills a row that a bad index made with NA throughout.
+    return table[(table != "").any(axis=1)]
+
+
+def start_column(table: pd.DataFrame) -> str | None:
+    """`offset` is a start beside a duration, as librosa and Kaleidoscope write it."""
+    spans = find_column(table, DURATION) and not find_column(table, _END)
+    return find_column(table, START + OFFSET if spans else START)
 
 
 def end_column(table: pd.DataFrame) -> str | None:

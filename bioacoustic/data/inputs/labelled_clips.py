@@ -1,5 +1,6 @@
 """Labelled clips from a folder or a table. No audio is opened here."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from bioacoustic.audio.files import is_audio
 from bioacoustic.data.clips import IGNORE, ClipSet, joined_labels
 from bioacoustic.data.inputs.clip_folder import read_folder
 from bioacoustic.data.inputs.clip_table import read_table
+from bioacoustic.data.inputs.measurements import refuse_measurements
 from bioacoustic.data.inputs.names import clean, refuse_rival_keys
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
@@ -19,8 +21,11 @@ MAX_TARGETS = 2**31
 _CLIP = ["path", "start", "end"]
 
 
-def read_clips(settings: DataSettings) -> ClipSet:
-    """The clips that `settings.path` holds or lists. Listed files that are missing stay in the table."""
+def read_clips(settings: DataSettings, classes: Sequence[str] = ()) -> ClipSet:
+    """The clips that `settings.path` holds or lists. Listed files that are missing stay in the table.
+
+    `classes` are labels that are known to be classes, such as a model's, even if they look like measurements.
+    """
     path = Path(settings.path or "").expanduser()
     if not settings.path or not path.exists():
         raise InputError(f"data.path: '{settings.path}' does not exist (looked in {Path.cwd()}).")
@@ -32,10 +37,13 @@ def read_clips(settings: DataSettings) -> ClipSet:
         raise InputError(f"data.path: {path} is one recording. Give a folder per class, or a table of clips.")
     else:
         rows = read_table(path, settings, notes)
+    column = rows.attrs.pop("column", None)
     if settings.multilabel:
         rows = rows.assign(label=rows["label"].str.split(";")).explode("label", ignore_index=True)
         rows["label"] = rows["label"].map(clean)
     rows = _without_repeats(_renamed(rows, settings, notes), path, notes)
+    if column:
+        refuse_measurements(rows["label"], [*classes, *settings.labels.values()], str(path), column)
     return _clip_set(rows, settings.multilabel, path, notes)
 
 

@@ -1,19 +1,25 @@
-"""Finding the recordings that a table names, though it may have been written on another computer."""
+"""The one way to find the recording that a table, or the name of an annotation file, refers to."""
 
+import filecmp
 import os
-from collections import Counter, defaultdict
-from contextlib import suppress
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import islice
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 
 from bioacoustic.audio.files import is_audio, walk
-from bioacoustic.data.inputs.names import caseless
-from bioacoustic.errors import InputError
+from bioacoustic.data.inputs.names import LONG_NUMBER, caseless
+from bioacoustic.data.inputs.places import Places, Surroundings, places
+from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 
 MAX_SEARCHED_FILES = 500_000
 
-Key = tuple[str, ...]
+# What may follow a recording's name in its annotation file's name. Not a digit: `a_1.txt` is not `a.wav`'s.
+_AFTER_NAME = re.compile(r"[._ -]+(?=[^\W\d_]|\()|$")
 
 
 def audio_folder(path: Path, settings: DataSettings) -> Path:
@@ -26,55 +32,181 @@ def audio_folder(path: Path, settings: DataSettings) -> Path:
     return folder
 
 
-def locate(names: list[str], folder: Path, notes: list[str]) -> list[str]:
-    """The absolute path of each name, counted from `folder`.
-
-    A name that is not there as written is searched for under `folder`, and moves only if exactly one
-    recording fits it and no other name claims that recording.
-    """
-    folder = folder.resolve()
-    paths = {name: os.path.normpath(folder / name.replace("\\", "/")) for name in dict.fromkeys(names)}
-    # Unlike Path.is_file, this does not raise on names that the system cannot hold.
-    missing = [name for name, path in paths.items() if not os.path.isfile(path)]  # noqa: PTH113
-    if missing:
-        found = _search(missing, folder)
-        claims = Counter(path for _, path in {(_key(name), path) for name, path in (paths | found).items()})
-        found = {name: path for name, path in found.items() if claims[path] == 1}
-        paths |= found
-        # A bare name claims no folder, so finding it in one is no news.
-        if moved := [name for name in found if len(_key(name)) > 1]:
-            place = Path(found[moved[0]]).relative_to(folder).as_posix()
-            notes.append(
-                f"{len(moved):,} file(s) were found under another path than listed: {moved[0]} is {place}."
-            )
-    return [paths[name] for name in names]
+@dataclass(frozen=True)
+class Match:
+    path: str = ""
+    """The recording, or empty if none was found."""
+    doubt: str = ""
+    """Why recordings of the same name were not taken."""
+    moved: bool = False
+    """Whether it is in another folder than was written."""
 
 
-def _key(name: str) -> Key:
-    return tuple(part for part in caseless(name).replace("\\", "/").split("/") if part not in ("", "."))
+class RecordingIndex:
+    """The recordings under `folder`, for the tables under `tables`. Both paths are absolute."""
 
+    def __init__(self, folder: Path, tables: Path) -> None:
+        self.folder, self.tables = folder, tables
+        self._first_claims: dict[str, PureWindowsPath] = {}
 
-def _search(names: list[str], folder: Path) -> dict[str, str]:
-    """Names that lack their folders or extension, differ in case, or start on another computer's disk."""
-    by_ending: dict[Key, list[str]] = defaultdict(list)
-    by_whole_path: dict[Key, list[str]] = defaultdict(list)
-    depth = len(folder.parts)
-    with suppress(InputError):
-        recordings = list(filter(is_audio, islice(walk(folder), MAX_SEARCHED_FILES)))
-        for path in recordings:
-            key = _key("/".join(path.parts[depth:]))
-            by_whole_path[key].append(str(path))
-            for first in range(len(key)):
-                by_ending[key[first:]].append(str(path))
-                by_ending[(*key[first:-1], key[-1].rsplit(".", 1)[0])].append(str(path))
-    found = {}
-    for name in names:
-        key = _key(name)
-        if PureWindowsPath(name).anchor:
-            endings = (key[first:] for first in range(len(key)))
-            fits = next((by_whole_path[ending] for ending in endings if ending in by_whole_path), [])
+    @cached_property
+    def files(self) -> list[Path]:
+        return sorted(filter(is_audio, islice(walk(self.folder), MAX_SEARCHED_FILES)))
+
+    def named(self, names: Iterable[str], source: Path) -> dict[str, Match]:
+        """The recording for each name that the table `source` writes.
+
+        A name that is not there as written is searched for. It moves only to a recording whose folders agree
+        with it, that fits it better than any other, and that no other name claims.
+        """
+        bases = [source.parent, self.folder] if source.is_relative_to(self.folder) else [self.folder]
+        matches = {name: Match(_existing(name, dict.fromkeys(bases))) for name in dict.fromkeys(names)}
+        if all(match.path for match in matches.values()):
+            return matches
+        written = {name: PureWindowsPath(name) for name in matches}  # Reads both kinds of slash.
+        agree = self._judge(source, written.values())
+        searched = {
+            name: self._best(self._namesakes(written[name]), written[name], source, agree)
+            for name, match in matches.items()
+            if not match.path
+        }
+        matches |= searched
+        claims: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, match in matches.items():
+            whole = name if is_audio(written[name].name) else name + PurePath(match.path).suffix
+            claims[match.path][caseless(str(PureWindowsPath(whole)))] = name
+        for name, match in searched.items():
+            if match.path and len(rivals := claims[match.path]) > 1:
+                matches[name] = Match(
+                    doubt=f"The table names {listing(rivals.values())}, but only {match.path} was found."
+                )
+            elif match.moved:
+                self._claim(match.path, written[name], source)
+        return matches
+
+    def described_by(self, source: Path) -> Match:
+        """The recording whose name begins that of the annotation file `source`."""
+        name = caseless(source.stem)
+        for end in reversed([match.start() for match in _AFTER_NAME.finditer(name)]):
+            if namesakes := self._by_stem.get(name[:end]):
+                suffix = re.match(r"\.\w+", name[end:])
+                written = PureWindowsPath("_" + (suffix[0] if suffix else ""))
+                return self._best(namesakes, written, source, self._judge(source, []))
+        return Match()
+
+    def only_recording(self, source: Path) -> Match:
+        """The only recording, for a file such as `Label Track.txt`. A name with a date means another one."""
+        if len(self.files) != 1 or LONG_NUMBER.search(source.stem):
+            return Match()
+        return self._best(self.files, PureWindowsPath("_"), source, self._judge(source, []))
+
+    def local_copy(self, path: Path) -> Path:
+        """An exact copy of this recording under the folder, if it is not there itself."""
+        if path.is_relative_to(self.folder):
+            return path
+        namesakes = filter(os.path.isfile, self._namesakes(path))
+        return next((file for file in namesakes if filecmp.cmp(file, path, shallow=False)), path)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for file in self.files:
+            found[caseless(file.stem)].append(file)
+        return dict(found)
+
+    @cached_property
+    def _places(self) -> dict[Path, Places]:
+        depth = len(self.folder.parts)
+        return {file: places(file.parts[depth:-1]) for file in self.files}
+
+    @cached_property
+    def _on_disk(self) -> set[str]:
+        return {place for own in self._places.values() for place in own}
+
+    @cached_property
+    def _beside(self) -> set[str]:
+        return {
+            place for _, folders, _ in islice(os.walk(self.folder.parent), 1) for place in places(folders)
+        }
+
+    def _namesakes(self, name: PurePath) -> list[Path]:
+        """Recordings of this name in any format, since audio is often converted after it was annotated."""
+        return self._by_stem.get(caseless(name.stem if is_audio(name.name) else name.name), [])
+
+    def _judge(self, source: Path, written: Iterable[PurePath]) -> Callable[[Places, bool, Places], bool]:
+        if source.is_relative_to(self.folder):
+            home = places(source.parent.relative_to(self.folder).parts)
         else:
-            fits = by_whole_path.get(key) or by_ending.get(key, [])
-        if len(fits) == 1:
-            found[name] = fits[0]
-    return found
+            home = places(source.parent.relative_to(self.tables).parts) or tuple(
+                place for place in places(source.parent.parts)[-1:] if place in self._on_disk
+            )
+        in_table = {place for name in written for place in _written_places(name)}
+        return cache(Surroundings(self.folder, home, self._on_disk, self._beside, in_table).agree)
+
+    def _best(
+        self,
+        namesakes: list[Path],
+        written: PurePath,
+        source: Path,
+        agree: Callable[[Places, bool, Places], bool],
+    ) -> Match:
+        folders, absolute = _written_places(written), bool(written.anchor)
+        fits = [file for file in namesakes if agree(folders, absolute, self._places[file])]
+        if not fits:
+            if not namesakes:
+                return Match()
+            others = listing(namesakes, 3)
+            return Match(
+                doubt=f"The name is in use, but only in what may be another site's folder: {others}."
+            )
+
+        def likeness(file: Path) -> tuple[int, int, int, bool]:
+            return (
+                _shared_start(file.parent.parts[::-1], written.parent.parts[::-1]),
+                len(set(self._places[file]) & {*folders, *places(source.parent.parts)}),
+                _shared_start(file.parent.parts, source.parent.parts) + (file.parent == source.parent),
+                caseless(file.suffix) == caseless(written.suffix),
+            )
+
+        if len(fits) > 1:
+            best = max(map(likeness, fits))
+            fits = [file for file in fits if likeness(file) == best]
+        if len(fits) > 1:
+            return Match(
+                doubt=f"It could describe any of {listing(fits)}. Give its folder in a `file` column."
+            )
+        same_folder = _shared_start(fits[0].parent.parts[::-1], written.parent.parts[::-1])
+        return Match(str(fits[0]), moved=same_folder < len(written.parent.parts))
+
+    def _claim(self, path: str, written: PureWindowsPath, source: Path) -> None:
+        """Two tables may come from two computers. Two folders side by side on one are two sites."""
+        first = self._first_claims.setdefault(path, written)
+        one, other = _written_places(first), _written_places(written)
+        if first.anchor == written.anchor and one and other and one[:-1] == other[:-1] and one != other:
+            raise InputError(
+                f"{source} names {written} and another table names {first}, but only {path} was found. "
+                "Keep each site's recordings in a folder of that name."
+            )
+
+
+def _existing(name: str, bases: Iterable[Path]) -> str:
+    paths = (os.path.normpath(base / name.replace("\\", "/")) for base in bases)
+    # Unlike Path.is_file, this does not raise on names that the system cannot hold.
+    return next((path for path in paths if os.path.isfile(path)), "")  # noqa: PTH113
+
+
+def _written_places(name: PurePath) -> Places:
+    return places(name.parts[bool(name.anchor) : -1])
+
+
+def _shared_start(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    same = [caseless(a) == caseless(b) for a, b in zip(one, other, strict=False)]
+    return [*same, False].index(False)
+
+
+def moved_note(matches: dict[str, Match], folder: Path) -> list[str]:
+    moved = [name for name, match in matches.items() if match.moved]
+    if not moved:
+        return []
+    place = Path(matches[moved[0]].path).relative_to(folder).as_posix()
+    return [f"{len(moved):,} file(s) were found under another path than listed: {moved[0]} is {place}."]

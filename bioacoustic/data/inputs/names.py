@@ -7,6 +7,9 @@ from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 from bioacoustic.validation import SettingError
 
+LONG_NUMBER = re.compile(r"\d{6}|\d{4}[_-]\d\d[_-]\d\d")
+"""Dates, times and serial numbers: what a recorder writes, not what a person calls a file or a class."""
+
 
 def clean(name: str) -> str:
     """The name as typed, but trimmed, and with accents stored one way (macOS has another).

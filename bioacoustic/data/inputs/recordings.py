@@ -1,8 +1,7 @@
 """Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,27 +10,29 @@ from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
 from bioacoustic.data.clips import BACKGROUND, IGNORE
 from bioacoustic.data.demo import demo_recordings
-from bioacoustic.data.inputs.annotations import annotation_format, lists_events, read_annotations
-from bioacoustic.data.inputs.locate import audio_folder
-from bioacoustic.data.inputs.matching import RecordingIndex
+from bioacoustic.data.inputs.annotations import annotation_format, read_annotations, why_not_events
+from bioacoustic.data.inputs.locate import Match, RecordingIndex, audio_folder, moved_note
+from bioacoustic.data.inputs.measurements import refuse_measurements
 from bioacoustic.data.inputs.names import by_pattern, clean, from_names
 from bioacoustic.data.inputs.sheets import TABLE_SUFFIXES
+from bioacoustic.data.inputs.verdicts import DETECT_OUTPUT, unchecked_error
+from bioacoustic.data.inputs.verdicts import DETECTIONS as DETECTIONS
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
 from bioacoustic.storage import full_path
 
 UNNAMED_CLASS = "call"
-DETECTIONS = "detections"
-"""Part of the name of every table that `detect` writes."""
 
-_DETECT_OUTPUT = re.compile(rf"(.*\.)?{DETECTIONS}(-\d+)?\.(csv|txt|selections\.txt)")
-_SCORE = re.compile(r"[01][.,]\d{2,}")
+_LISTED = 10
 
 
 @dataclass(frozen=True)
 class AnnotatedRecordings:
     recordings: pd.DataFrame
-    """`file`, `path`, `sample_rate`, `frames`, `seconds`, `group` and maybe `fold`."""
+    """`file`, `path`, `sample_rate`, `frames`, `seconds`, `group`, `partly` and maybe `fold`.
+
+    Where `partly` is true, time without annotations may hold calls.
+    """
     events: pd.DataFrame
     """`file`, `path`, `start`, `end`, `low_hz`, `high_hz` and `label`: a class, `background` or `ignore`."""
     notes: list[str]
@@ -50,7 +51,7 @@ def is_annotated(settings: DataSettings) -> bool:
     return any(
         file.is_file() and file.stat().st_size > 4 and _program_wrote(file)
         for file in files
-        if file == path or not _DETECT_OUTPUT.fullmatch(file.name)
+        if file == path or not DETECT_OUTPUT.fullmatch(file.name)
     )
 
 
@@ -63,13 +64,20 @@ def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist.")
     folder = full_path(audio_folder(path, settings))
-    index, notes = RecordingIndex(folder), list[str]()
-    sources = _annotation_files(path, notes) if path.is_dir() else [path]
+    index, notes = RecordingIndex(folder, path if path.is_dir() else path.parent), list[str]()
+    tables = _checked_tables(_annotation_files(path, notes) if path.is_dir() else [path], settings, notes)
     problems: list[str] = []
+    matches: dict[str, Match] = {}
     rows = pd.concat(
-        [_rows(source, len(sources) == 1, index, settings, notes, problems) for source in sources]
+        [
+            _located(rows, source, len(tables) == 1, index, matches, notes, problems)
+            for source, rows in tables.items()
+        ]
     )
-    rows = rows[rows["path"] != ""].reset_index(drop=True)
+    notes += moved_note(matches, folder)
+    rows = rows[rows["path"] != ""]
+    # Beside a person's own annotations, unchecked detections would hide the detector's false alarms.
+    rows = rows[rows["checked"] | ~rows["path"].isin(rows["path"][~rows["detected"]])].reset_index(drop=True)
     recordings = _recordings(rows, folder, settings, problems)
     if problems and (not settings.skip_bad_files or recordings.empty):
         raise InputError(
@@ -93,7 +101,7 @@ def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
 def unreviewed_tables(folder: Path) -> list[Path]:
     """The Raven and Audacity files under `folder` that still have the name that `detect` gave them."""
     return [
-        file for file in _candidates(folder) if file.suffix == ".txt" and _DETECT_OUTPUT.fullmatch(file.name)
+        file for file in _candidates(folder) if file.suffix == ".txt" and DETECT_OUTPUT.fullmatch(file.name)
     ]
 
 
@@ -110,56 +118,109 @@ def _program_wrote(file: Path) -> bool:
 
 
 def _annotation_files(folder: Path, notes: list[str]) -> list[Path]:
-    candidates = _candidates(folder)
-    found = [file for file in candidates if annotation_format(file) != "table" or lists_events(file)]
-    # A model must not learn from, or be scored against, unreviewed detections that lie among annotations.
-    files = [file for file in found if not _DETECT_OUTPUT.fullmatch(file.name)] or found
+    causes = {
+        file: why_not_events(file) if annotation_format(file) == "table" else None
+        for file in _candidates(folder)
+    }
+    passed = [
+        f"{file.relative_to(folder).as_posix()} is not read: {cause}."
+        for file, cause in causes.items()
+        if cause
+    ]
+    if len(passed) > _LISTED:
+        passed[_LISTED:] = [f"{len(passed) - _LISTED:,} more files are not read."]
+    files = [file for file, cause in causes.items() if not cause]
     if not files:
-        raise InputError(
+        problem = (
             f"{folder} holds no Raven tables, Audacity labels or tables of events. "
             "If it holds clips in a folder per class, set data.task=classify."
         )
-    if passed := sorted(set(candidates) - set(files)):
-        names = listing((file.name for file in passed), 4)
-        notes.append(f"Not read, because they list no events or were written by detect: {names}.")
+        raise InputError("\n".join([problem, *passed]))
+    notes += passed
     return files
 
 
-def _rows(
+def _checked_tables(
+    sources: list[Path], settings: DataSettings, notes: list[str]
+) -> dict[Path, pd.DataFrame]:
+    """Each file's rows. Of a detector's table, only those of recordings in which a person checked something."""
+    tables, unchecked, left = {}, [], 0
+    for source in sources:
+        rows = read_annotations(
+            source, {"label": settings.label, "group": settings.group, "fold": settings.fold}
+        )
+        about, rows.attrs = rows.attrs, {}
+        if about["detected"]:
+            if not rows["checked"].any():
+                unchecked.append(source)
+                continue
+            left += (~rows["checked"]).sum()
+            rows = rows[rows["recording"].isin(rows["recording"][rows["checked"]])]
+        elif rows.empty:  # Someone listened and found nothing, which a row with no times and no label says.
+            nothing = {"recording": "", "label": "", "annotated": "", "checked": True}
+            rows = pd.DataFrame(nothing, index=[1]).reindex(columns=rows.columns)
+        notes += about["notes"]
+        tables[source] = rows.assign(detected=bool(about["detected"]), column=about["column"])
+    if not tables:
+        raise unchecked_error(unchecked)
+    if unchecked:
+        names = listing((source.name for source in unchecked), 4)
+        notes.append(
+            f"Not read, because they are a detector's output with no row marked as checked: {names}."
+        )
+    if left:
+        notes.append(
+            f"{left:,} detection(s) have no `verdict`, and count as neither calls nor background. "
+            "If a table is right throughout, put `.checked` in its name."
+        )
+    return tables
+
+
+def _located(
+    rows: pd.DataFrame,
     source: Path,
     alone: bool,
     index: RecordingIndex,
-    settings: DataSettings,
+    every_match: dict[str, Match],
     notes: list[str],
     problems: list[str],
 ) -> pd.DataFrame:
     """The file's rows, each with the `path` of its recording, or "" if that is missing."""
-    rows = read_annotations(source, {"label": settings.label, "group": settings.group, "fold": settings.fold})
-    if guessed := rows.attrs.pop("label", None):
-        notes.append(f"Labels are read from the column '{guessed}'. Set data.label to use another.")
-    if rows.empty:  # Someone listened and found nothing, which a row with no times and no label says.
-        rows = pd.DataFrame({"recording": "", "label": ""}, index=[1]).reindex(columns=rows.columns)
+    names = rows["recording"].drop_duplicates()
+    if names.iloc[0]:
+        matches = index.named(names, source)
+        every_match |= matches
+    else:
+        match = index.described_by(source)
+        if match == Match() and alone and (only := index.only_recording(source)).path:
+            match = only
+            notes.append(
+                f"{source.name} is taken to describe {Path(match.path).name}, the only recording there."
+            )
+        matches = {"": match}
     paths = {}
-    for line, name in rows["recording"].drop_duplicates().items():
-        found = index.named(name, source) if name else index.described_by(source)
-        if found is None and not name and alone and len(index.files) == 1:
-            found = index.files[0]
-            notes.append(f"{source.name} is taken to describe {found.name}, the only recording there.")
-        if found is None:
+    for line, name in names.items():
+        match = matches[name]
+        paths[name] = match.path and str(index.local_copy(Path(match.path)))
+        if match.path:
+            continue
+        if name:
+            way_out = match.doubt or "Correct or remove the row."
             problems.append(
-                f"{source}, line {line}: there is no recording '{name}' in {index.folder}. "
-                "Correct or remove the row."
-                if name
-                else f"{source}: its name does not begin with that of a recording in {index.folder}."
+                f"{source}, line {line}: there is no recording '{name}' in {index.folder}. {way_out}"
             )
-        paths[name] = str(full_path(found)) if found else ""
-    claims = pd.DataFrame({"path": paths, "folder": {name: PureWindowsPath(name).parent for name in paths}})
-    for path, own in claims[claims["path"] != ""].groupby("path"):
-        if own["folder"].nunique() > 1:
-            raise InputError(
-                f"{source} names {listing(own.index)}, but only {path} was found. Correct the names."
-            )
+        elif match.doubt:
+            problems.append(f"{source}: its recording is not beside it. {match.doubt}")
+        else:
+            problems.append(f"{source}: its name does not begin with that of a recording in {index.folder}.")
     return rows.assign(path=rows["recording"].map(paths), source=str(source), line=rows.index)
+
+
+def _is_partly(rows: pd.DataFrame, settings: DataSettings) -> bool:
+    """Whether the recording with these rows may hold calls that they do not mark."""
+    if said := set(rows["annotated"]) - {""}:
+        return "partly" in said
+    return settings.annotated == "partly" or bool(rows["detected"].all())
 
 
 def _recordings(
@@ -178,7 +239,7 @@ def _recordings(
             Path(path).relative_to(folder) if Path(path).is_relative_to(folder) else Path(path)
         ).as_posix()
         recording = {"file": file, "path": path, "sample_rate": info.sample_rate, "frames": info.frames}
-        recording |= {"seconds": info.seconds, "group": file}
+        recording |= {"seconds": info.seconds, "group": file, "partly": _is_partly(own, settings)}
         for key in ("group", "fold"):
             if key == "group" and (
                 groups := from_names([file], key, settings.group_pattern, settings.group_level)
@@ -248,11 +309,9 @@ def _classes(events: pd.DataFrame, settings: DataSettings, notes: list[str]) -> 
         typed = files.map(by_file).combine_first(typed)
     labels = typed.map(lambda label: renames.get(label, settings.other_labels or label)).astype(object)
     labels = labels.where(~labels.str.lower().isin([BACKGROUND, IGNORE]), labels.str.lower())
-    if len(scores := [label for label in labels.unique() if _SCORE.fullmatch(label)]) > 5:
-        raise InputError(
-            f"The labels include what look like a detector's scores: {listing(scores, 3)}. Set data.label to "
-            "another column, or list the real labels in data.labels and give the rest data.other_labels."
-        )
+    for column, own in events.groupby("column"):
+        sources = listing(own["source"].unique(), 1)
+        refuse_measurements(labels[own.index], renames.values(), sources, str(column))
     blank = labels == ""
     if blank.any() and labels[~blank].isin([BACKGROUND, IGNORE]).all():
         return labels.mask(blank, UNNAMED_CLASS)

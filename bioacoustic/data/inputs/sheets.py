@@ -28,6 +28,7 @@ TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv"}
 _HEADER_ROWS = 50
 _SEPARATORS = ",;\t|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_R_HEADER = re.compile(r'"[^"\r\n]+"( "[^"\r\n]+")+[\r\n]')
 _FAILED_FORMULA = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _NUMBER = (
@@ -74,15 +75,19 @@ def read_sheet(path: str | Path, known_columns: Iterable[str], raven: bool = Fal
         separator, every_row = None, iter(sheets[name])
     else:
         text = read_text(path)
-        separator, header = _find_header({mark: _top_rows(text, mark) for mark in _SEPARATORS}, known, path)
+        marks = " " if _R_HEADER.match(text) else _SEPARATORS  # R's write.table puts spaces between cells.
+        separator, header = _find_header({mark: _top_rows(text, mark) for mark in marks}, known, path)
         every_row = _raven_rows(text) if raven and separator == "\t" else _text_rows(text, separator, path)
+        if len(header[1]) > 1:
+            every_row = ((line, _unwrapped(cells, separator)) for line, cells in every_row)
     # The header is read again with the rows, because its cells may hold line breaks.
     header, *rows = list(islice((row for row in every_row if row[0] >= header[0]), MAX_ROWS + 2)) or [header]
     if len(rows) > MAX_ROWS or len(header[1]) > MAX_COLUMNS or len(rows) * len(header[1]) > MAX_CELLS:
         raise InputError(
             f"{path} is over the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
         )
-    table = _table(header[1], rows, known, path)
+    names = header[1] if raven or not _has_row_names(header[1], rows) else ["", *header[1]]
+    table = _table(names, rows, known, path)
     table.attrs["separator"] = separator
     return table
 
@@ -185,10 +190,27 @@ def _top_rows(text: str, separator: str) -> Iterator[Row]:
     """Each early line on its own, so that a wrong separator or a stray quote cannot fail."""
     for line, content in enumerate(io.StringIO(text[:1_000_000], newline=None), start=1):
         if content.strip():
-            yield (
-                line,
-                _trimmed(next(csv.reader([content[:100_000]], delimiter=separator, skipinitialspace=True))),
-            )
+            yield line, _unwrapped(_split(content, separator), separator)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    first, *_ = line[:100_000].replace("\r", "\n").split("\n", 1)
+    return _trimmed(next(csv.reader([first], delimiter=separator, skipinitialspace=True), []))
+
+
+def _unwrapped(cells: list[str], separator: str) -> list[str]:
+    """A spreadsheet that opened the table as one column saves each row as one quoted cell."""
+    whole = len(cells) == 1 and separator != " " and separator in cells[0]
+    return _split(cells[0], separator) if whole else cells
+
+
+def _has_row_names(header: list[str], rows: list[Row]) -> bool:
+    """R's write.table numbers the rows in a first column that has no header."""
+    return (
+        all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in rows)
+        and any(cells[-1] for _, cells in rows)
+        and len({cells[0] for _, cells in rows}) == len(rows)
+    )
 
 
 def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
@@ -209,10 +231,16 @@ def _text_rows(text: str, separator: str, path: Path) -> Iterator[Row]:
 
 
 def _raven_rows(text: str) -> Iterator[Row]:
-    """Raven does not quote, though a spreadsheet that saves its table again may quote a whole cell."""
+    """Raven does not quote, though a spreadsheet that saves its table again may quote a cell or a row."""
     for line, content in enumerate(io.StringIO(text, newline=None), start=1):
-        if any(cells := list(map(_unquoted, _trimmed(content.split("\t"))))):
+        if any(cells := list(map(_unquoted, _trimmed(unquoted_row(content).split("\t"))))):
             yield line, cells
+
+
+def unquoted_row(line: str) -> str:
+    """A line of tab-separated cells, without the quotes that a spreadsheet put around all of it."""
+    quoted = _QUOTED.fullmatch(line.rstrip("\n"))
+    return quoted[1].replace('""', '"') if quoted and "\t" in line else line
 
 
 def _unquoted(cell: str) -> str:

@@ -43,18 +43,14 @@ def test_times_in_a_multi_file_table_are_within_each_recording(read):
     assert events[["recording", "start", "end"]].values.tolist() == [["a.wav", 1.23456, 2], ["b.wav", 5, 7]]
 
 
-def test_the_label_column_is_named_or_else_the_first_of_the_users_own(read):
-    text = f"{RAVEN}\tPeak Power (dB)\tvariant\tquality\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t80\tB\tgood\n"
-    assert read(text)["label"].tolist() == ["B"]
-    assert read(text).attrs["label"] == "variant"
+def test_a_column_of_the_users_own_is_offered_but_not_guessed(read):
+    header = f"{RAVEN}\tPeak Power (dB)\tTime 5% Rel.\tPFC Num Inf Pts\tvariant\tquality"
+    text = f"{header}\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t80\t0.1\t7\tB\tgood\n"
+    assert read(text)["label"].tolist() == [""]
+    assert read(text).attrs["notes"][0].endswith("data.label: variant, quality.")
     assert read(text, label="Quality")["label"].tolist() == ["good"]
     with pytest.raises(InputError, match="Did you mean 'quality'"):
         read(text, label="qualty")
-
-
-def test_ravens_measurements_without_a_unit_are_not_labels(read):
-    header = f"{RAVEN}\tPeak Time Relative\tTime 5% Rel.\tPFC Num Inf Pts\tvariant"
-    assert read(f"{header}\n1\tSpectrogram 1\t1\t1\t2\t3\t4\t0.2\t0.1\t7\tB\n")["label"].tolist() == ["B"]
 
 
 def test_decimal_commas_in_the_times_settle_those_in_the_frequencies(read):
@@ -112,12 +108,59 @@ def test_an_empty_label_column_gives_way_to_a_filled_one(read):
     assert read("start,end,Label,Species\n1,2,,owl\n")["label"].tolist() == ["owl"]
 
 
-def test_groups_and_folds_are_not_taken_for_labels(read):
-    assert read("start,end,group,fold,Site\n1,2,g,1,north\n")["label"].tolist() == ["north"]
-    assert read("start,end,Site\n1,2,north\n", group="site")["label"].tolist() == [""]
-
-
 def test_quotes_in_a_raven_table_are_text_unless_a_spreadsheet_added_them(read):
     cells = ['"whup" call', '"', '"', '"a ""whup"", faint"']
     rows = "".join(f"{n}\tSpectrogram 1\t1\t{n}\t9\t3\t4\t{cell}\n" for n, cell in enumerate(cells))
-    assert read(f"{RAVEN}\tNotes\n{rows}")["label"].tolist() == ['"whup" call', '"', '"', 'a "whup", faint']
+    assert read(f"{RAVEN}\tLabel\n{rows}")["label"].tolist() == ['"whup" call', '"', '"', 'a "whup", faint']
+
+
+WARBLER = ["sound.files", "channel", "selec", "start", "end", "bottom.freq", "top.freq"]
+
+
+@pytest.mark.parametrize(("separator", "corner"), [(",", '"",'), ("\t", ""), (" ", "")])
+def test_warbler_tables_as_r_writes_them(read, separator, corner):
+    header = corner + separator.join(f'"{name}"' for name in WARBLER)
+    rows = ['"1"~"a b.wav"~1~1~1.5~2~2.25~8.5', '"2"~"c.wav"~2~2~3~4~NA~NA']
+    events = read("\n".join([header, *rows]).replace("~", separator))
+    assert events[["recording", "channel", "start", "end", "label"]].values.tolist() == [
+        ["a b.wav", 1, 1.5, 2, ""],
+        ["c.wav", 2, 3, 4, ""],
+    ]
+    np.testing.assert_array_equal(events[["low_hz", "high_hz"]], [[2250, 8500], [np.nan, np.nan]])
+
+
+def test_hertz_under_warblers_column_names_stay_hertz(read):
+    assert read(",".join(WARBLER) + "\na.wav,1,1,1,2,300,2400\n")["high_hz"].tolist() == [2400]
+
+
+def test_na_is_empty_only_where_the_times_are_na(read):
+    events = read("file,start,end,label\na.wav,1,2,NA\nb.wav,NA,NA,NA\nNA,NA,NA,NA\n")
+    assert events[["recording", "label"]].values.tolist() == [["a.wav", "NA"], ["b.wav", ""]]
+
+
+def test_kaleidoscope_tables(read):
+    events = read(
+        "INDIR,FOLDER,IN FILE,CHANNEL,OFFSET,DURATION,AUTO ID*,Fmin,Fmax,FILES,MANUAL ID\n"
+        "D:\\bats,north,a.wav,0,1,0.5,PIPPIP,44,60,1,PIPPYG\n"
+        "D:\\bats,,b.wav,1,2,3,PIPPIP,44,60,1,Noise\n"
+        "D:\\bats,,b.wav,0,7,1,PIPPIP,44,60,1,\n"
+    )
+    assert events[["recording", "channel", "start", "end", "label", "checked"]].values.tolist() == [
+        ["D:\\bats/north/a.wav", 1, 1, 1.5, "PIPPYG", True],
+        ["D:\\bats/b.wav", 2, 2, 5, "background", True],
+        ["D:\\bats/b.wav", 1, 7, 8, "ignore", False],
+    ]
+    assert events["high_hz"].isna().all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"start,end,label"\n"1,2,""owl, tawny"""\n',
+        'start,end,label\n"1,2,""owl, tawny"""\n',
+        f'"{RAVEN}\tLabel"\r\n"1\tSpectrogram 1\t1\t1\t2\t3\t4\towl, tawny"\r\n',
+        '"1\t2\towl, tawny"\n',
+    ],
+)
+def test_rows_that_a_spreadsheet_quoted_whole(read, text):
+    assert read(text)[["start", "end", "label"]].values.tolist() == [[1, 2, "owl, tawny"]]

@@ -242,3 +242,14 @@ def test_a_folder_with_a_table_of_times_points_to_detection(folder, tmp_path):
 def test_only_files_in_another_folder_than_listed_are_noted(table):
     assert not table("file,label\na.wav,orca\n", "orca/a.wav").notes
     assert said(table("file,label\nD:/x/orca/a.wav,orca\n")).endswith("D:/x/orca/a.wav is orca/a.wav.")
+
+
+def test_na_is_no_label_where_r_wrote_the_times_as_na_too(table):
+    clips = table("file,start,end,label\na.wav,1,2,NA\nb.wav,NA,NA,NA\nc.wav,,,NA\n")
+    assert (column(clips, "file"), clips.classes) == (["a.wav", "c.wav"], ["NA"])
+
+
+def test_kaleidoscopes_rows_as_clips(table):
+    header = "FOLDER,IN FILE,CHANNEL,OFFSET,DURATION,AUTO ID,MANUAL ID\n"
+    clips = table(header + "x,a.wav,0,1,2,owl,frog\nx,a.wav,0,4,2,owl,\nx,a.wav,1,7,2,owl,owl\n")
+    assert clips.table[["file", "start", "end", "label"]].values.tolist() == [["x/a.wav", 1, 3, "frog"]]
