@@ -279,6 +279,9 @@ def _times(table: pd.DataFrame, recordings: pd.Series, path: Path) -> tuple[np.n
     end = np.where(within_file | np.isnan(end), start + length, end)
     if not (end_column or find_column(table, columns.DURATION)):
         return start, start
-    if (half := np.isnan(start) != np.isnan(end)).any():
+    half = np.isnan(start) != np.isnan(end)
+    if columns.is_kaleidoscope(table):  # A duration without an offset is not the whole recording.
+        half |= np.isnan(start) & ~np.isnan(length)
+    if half.any():
         raise InputError(f"{path}, line {table.index[half.argmax()]}: give both a start and an end.")
     return start, end

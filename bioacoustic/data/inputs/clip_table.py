@@ -41,6 +41,11 @@ def read_table(path: Path, settings: DataSettings, notes: list[str]) -> pd.DataF
     label = None if by_name else _label_column(sheet, settings.label, path, notes)
     if label and (review := verdicts.review(sheet, label, path)):
         sheet = _checked_rows(sheet, label, review, settings.multilabel, path, notes)
+    elif by_name and columns.start_column(sheet) and (review := verdicts.review(sheet, None, path)):
+        if not review.checked.any():
+            raise verdicts.unchecked_error([path])
+        sheet = sheet[~review.labels.isin([BACKGROUND, IGNORE])]
+        notes.append(f"Only the {len(sheet):,} confirmed row(s) of {path.name} are used.")
     sheet = _on_channel(sheet, settings, path, notes)
     file_column = _required(sheet, columns.FILE, path, "Name the column of audio files `file`.")
     _filled(sheet, file_column, path)
@@ -118,10 +123,9 @@ def _required(sheet: pd.DataFrame, names: tuple[str, ...], path: Path, way_out: 
 def _label_column(sheet: pd.DataFrame, name: str | None, path: Path, notes: list[str]) -> str:
     if name is not None:
         return columns.named_column(sheet, "label", name, path)
+    way_out = "Say which holds the labels with data.label=NAME."
     column, *rivals = columns.label_columns(sheet) or [
-        _required(
-            sheet, (*columns.LABEL, *columns.GUESS), path, "Say which holds the labels with data.label=NAME."
-        )
+        find_column(sheet, columns.GUESS) or _required(sheet, columns.LABEL, path, way_out)
     ]
     if column.lower() != "label" and rivals:
         notes.append(f"Labels come from the column '{column}', not '{rivals[0]}'. data.label chooses.")

@@ -170,8 +170,8 @@ def _checked_tables(
         )
     if left:
         notes.append(
-            f"{left:,} detection(s) have no `verdict`, and count as neither calls nor background. "
-            "If a table is right throughout, put `.checked` in its name."
+            f"{left:,} detection(s) are not marked as checked, and count as neither calls nor "
+            "background. Give each a `verdict` of yes or no."
         )
     return tables
 

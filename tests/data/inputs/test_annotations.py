@@ -81,6 +81,7 @@ def test_files_with_no_events(read, text):
         ("1\t2\ta\nsome words\n", "line 2: Audacity labels are"),
         ("file,start,end\na.wav,-1,2\n", "line 2: the event starts before 0"),
         ("file,start,end\na.wav,1,\n", "line 2: give both"),
+        ("IN FILE,OFFSET,DURATION,MANUAL ID\na.wav,,2,owl\n", "line 2: give both"),
         ("file,start,end\na.wav,1,2\n,3,4\n", "line 3: 'file' is empty"),
         ("file,start,end\na.wav,soon,2\n", "line 2: start is 'soon'"),
         ("file,label\na.wav,owl\n", "data.task=classify"),
