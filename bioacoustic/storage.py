@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,7 +24,7 @@ _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write, which becomes `path` only if the block finishes."""
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}{DRAFT_SUFFIX}")
+    draft = _draft(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
@@ -37,13 +36,20 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:12]}{DRAFT_SUFFIX}")
+
+
 def check_writable(path: Path) -> None:
     """Refuse now what `replacing` would refuse after the work."""
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder.")
     try:
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
+        # Not `tempfile`: on Windows it tries other names for hours if the folder is not writable.
+        draft = _draft(path)
+        draft.touch(exist_ok=False)
+        draft.unlink()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
@@ -87,7 +93,9 @@ def csv_text(table: "pd.DataFrame", separator: str = ",") -> str:
     safe = table.rename(columns=as_text_cell)
     for column in safe.select_dtypes(exclude=["number", "bool", "datetime"]):
         safe[column] = safe[column].map(as_text_cell)
-    return safe.to_csv(index=False, sep=separator, lineterminator="\n")
+    text = safe.to_csv(index=False, sep=separator, lineterminator="\n")
+    # A cell with a carriage return is quoted only if lines end with one.
+    return safe.to_csv(index=False, sep=separator, lineterminator="\r\n") if "\r" in text else text
 
 
 def write_csv(path: Path, table: "pd.DataFrame", separator: str = ",") -> None:
@@ -104,6 +112,20 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, without reading all of it.
+
+    Size and times are not enough: two recorders on one schedule write cards that agree in both.
+    """
+    with path.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        stamp = hashlib.sha256(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
+        for position in (0, status.st_size // 2):
+            file.seek(position)
+            stamp.update(file.read(4096))
+    return stamp.hexdigest()[:32]
+
+
 def code_digest(*sources: str | Path) -> str:
     """A digest of these source files, and of the Python files under these folders."""
     files = [
@@ -117,3 +139,13 @@ def code_digest(*sources: str | Path) -> str:
 def full_path(path: Path) -> Path:
     """Absolute and without `..`, but with links left as they are."""
     return Path(os.path.normpath(path.absolute()))
+
+
+def real_path(path: str | Path) -> Path:
+    """Absolute and with links followed. Unlike `Path.resolve`, it accepts a link to itself."""
+    return Path(os.path.realpath(path))
+
+
+def is_folder(path: Path) -> bool:
+    """Unlike `Path.is_dir`, it accepts a name that is too long, or a place that may not be entered."""
+    return os.path.isdir(path)  # noqa: PTH112

@@ -1,14 +1,16 @@
 """Finding the recordings among whatever else lies in a folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from bioacoustic.errors import InputError
+from bioacoustic.storage import full_path, is_folder, real_path
 
-_DECODED = ".wav .wave .bwf .w64 .rf64 .flac .mp3 .ogg .oga .opus .aif .aiff .aifc .au .caf"
+_DECODED = ".wav .wave .bwf .w64 .rf64 .flac .mp3 .ogg .oga .opus .aif .aiff .aifc .au .caf .m4a .aac"
 # Found too, so that they are reported as unreadable instead of being passed over in silence.
-_REFUSED = ".wac .w4v .m4a .aac .wma"
+_REFUSED = ".wac .w4v .wma"
 AUDIO_SUFFIXES = frozenset(f"{_DECODED} {_REFUSED}".split())
 
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
@@ -23,31 +25,47 @@ def is_audio(path: str | Path) -> bool:
 def find_audio(paths: Iterable[str | Path]) -> list[Path]:
     """The recordings in these folders and their subfolders, and these files, each once and sorted.
 
-    A file that is named outright is kept even if it is missing, so that reading it reports it.
+    A file that is named outright is kept even if it is missing, and so is a folder that cannot be listed.
+    Reading them reports them.
     """
-    found: set[Path] = set()
+    found: list[Path] = []
     for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir():
-            found.update(file for file in walk(path) if is_audio(file))
-        else:
-            found.add(path)
-    return sorted(found, key=lambda path: path.parts)
+        found += [*filter(is_audio, walk(path, found.append))] if is_folder(path) else [path]
+    folders = {folder: real_path(folder) for folder in {path.parent for path in found}}
+    distinct: dict[Path, Path] = {}
+    for path in found:
+        real = real_path(path) if os.path.islink(path) else folders[path.parent] / path.name  # noqa: PTH114
+        if real not in distinct or full_path(path) == real != full_path(distinct[real]):
+            distinct[real] = path  # A file's own name is preferred to a link's.
+    return sorted(distinct.values(), key=lambda path: path.parts)
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file under `folder` that is not hidden. Links are followed, unless they lead in a circle."""
-    real = folder.resolve()
-    if real in above:
-        return
-    try:
-        with os.scandir(folder) as listing:
-            entries = [(entry.name, entry.is_dir()) for entry in listing]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    for name, is_folder in entries:
-        if name.startswith(".") or name in _SYSTEM_FOLDERS:
+def walk(folder: Path, unlisted: Callable[[Path], None] | None = None) -> Iterator[Path]:
+    """Every file under `folder` that is not hidden. A folder is entered once, however many links lead to it.
+
+    A folder that cannot be listed is handed to `unlisted`, or else is an error.
+    """
+    waiting, seen = deque([folder]), set()
+    while waiting:
+        folder = waiting.popleft()
+        if (real := real_path(folder)) in seen:
             continue
-        if is_folder:
-            yield from walk(folder / name, above | {real})
-        else:
-            yield folder / name
+        seen.add(real)
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            if not unlisted:
+                raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
+            unlisted(folder)
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            path = folder / entry.name
+            if entry.is_symlink() and is_folder(path):
+                waiting.append(path)  # Last, so that a folder is found under its own name.
+            elif entry.is_dir(follow_symlinks=False):
+                waiting.appendleft(path)
+            else:
+                yield path

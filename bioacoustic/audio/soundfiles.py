@@ -1,127 +1,182 @@
-"""Opening audio files with libsndfile, including those that a recorder never finished."""
+"""The formats that libsndfile decodes, including files that were joined or never finished."""
 
-import io
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
-from bioacoustic.errors import InputError
-from bioacoustic.settings import MAX_SAMPLE_RATE
-
-MIN_SAMPLE_RATE = 20
-MAX_CHANNELS = 256
+from bioacoustic.audio.chunks import LAYOUTS, audio_chunks
+from bioacoustic.audio.guano import true_rate
+from bioacoustic.audio.parts import (
+    BLOCK_VALUES,
+    Excerpt,
+    ExcerptFile,
+    Part,
+    damaged,
+    find_all,
+    not_audio,
+    read_at,
+)
 
 # libsndfile shortens a file whose header promises too much, and says so only in its log.
-# A WAV's metadata can fill that log, so its header is read here instead.
-_SHORTENED = re.compile(
-    r"^ *(data|SSND|riff|Riff size|Data Size) *: \d+ \(should be|lacks an end-of-stream",
-    re.MULTILINE,
-)
-_MOST_CHUNKS = 100
+_SHORTENED = re.compile(r"^ *Data Size *: \d+ \(should be|lacks an end-of-stream", re.MULTILINE)
+# Lossy decoders give wrong samples just after a seek, so they start this much earlier.
+_RUN_UP_FRAMES = 2**19
+_OGG_START = re.compile(rb"OggS\x00\x02")
+_FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
+_FLAC_HEADER_BYTES = 26
+_FLAC_MOST_FRAMES = 2**36 - 1
 
 
-class Sound(soundfile.SoundFile):
-    """An open audio file."""
-
-    @property
-    def header_is_wrong(self) -> bool:
-        return isinstance(self.name, _UnfinishedWav) or bool(_SHORTENED.search(self.extra_info))
-
+class _Sound(soundfile.SoundFile):
     @property
     def can_seek(self) -> bool:
         """Telephone codecs, such as GSM, can neither seek nor say where they are."""
         return super().seekable()
 
     def seekable(self) -> bool:
-        # Otherwise soundfile seeks after every read, which corrupts the next samples of an MP3.
+        # Otherwise soundfile seeks after every read, which corrupts the next samples of a lossy file.
         return False
 
-    def take(self, frames: int) -> tuple[np.ndarray, bool]:
-        """Up to this many `[frames, channels]`, and whether the decoder then failed."""
+    def take(self, frames: int) -> np.ndarray:
+        """Up to this many `[frames, channels]`. Fewer means that the file ended or the decoder failed."""
         # NumPy converts 16-bit samples five times faster than libsndfile, to the same values.
         as_integers = self.subtype == "PCM_16"
         block = np.empty((frames, self.channels), np.int16 if as_integers else np.float32)
-        before, failed = self._position(), False
+        before = self._position()
         try:
             block = self.read(out=block)
         except soundfile.LibsndfileError:
-            block, failed = block[: max(self._position() - before, 0)], True
-        return block * np.float32(2**-15) if as_integers else block, failed
+            block = block[: max(self._position() - before, 0)]
+        return block * np.float32(2**-15) if as_integers else block
+
+    def skip(self, frames: int) -> int:
+        """Decode up to this many frames, and count them."""
+        count = 0
+        while count < frames:
+            wanted = min(frames - count, 2**16)
+            count += (taken := len(self.take(wanted)))
+            if taken < wanted:
+                break
+        return count
 
     def _position(self) -> int:
         return self.tell() if self.can_seek else 0
 
 
-class _UnfinishedWav(io.FileIO):
-    """A WAV whose header says "no audio" or too much, read as if it said "audio to the end of the file"."""
+@dataclass(frozen=True)
+class SoundPart(Part):
+    excerpt: Excerpt | None
+    header_rate: int
 
-    def __init__(self, path: Path, size_offset: int) -> None:
-        super().__init__(path)
-        self._size_offset = size_offset
-
-    def readinto(self, buffer: Any) -> int:
-        start = self.tell()
-        count = super().readinto(buffer) or 0
-        for offset in range(max(self._size_offset, start), min(self._size_offset + 4, start + count)):
-            buffer[offset - start] = b"\xff"
-        return count
-
-
-def _audio_chunk(wav: BinaryIO) -> tuple[int, int] | None:
-    """Where the samples begin, and how many bytes of them the header promises."""
-    for _ in range(_MOST_CHUNKS):
-        name, size = wav.read(4), int.from_bytes(wav.read(4), "little")
-        if name == b"data":
-            return wav.tell(), size
-        wav.seek(size + size % 2, os.SEEK_CUR)
-    return None
+    def blocks(self, first: int, last: int, size: int) -> Iterator[np.ndarray]:
+        with _open(self.path, self.excerpt) as sound:
+            lossy = sound.format == "OGG" or sound.subtype.startswith("MPEG")
+            landing = max(first - lossy * _RUN_UP_FRAMES, 0) if sound.can_seek else 0
+            try:
+                if landing:
+                    sound.seek(landing)
+            except soundfile.LibsndfileError as error:
+                raise damaged(self.path) from error
+            if sound.skip(first - landing) < first - landing:
+                raise damaged(self.path)
+            size = min(size, BLOCK_VALUES // self.channels)
+            for start in range(first, last, size):
+                block = sound.take(wanted := min(size, last - start))
+                # Ogg skips damaged pages without an error, which would shift every later time.
+                if len(block) < wanted:
+                    raise damaged(self.path)
+                yield block
 
 
-def _source(path: Path, stack: ExitStack) -> str | bytes | io.FileIO:
-    length = path.stat().st_size
-    if not length:
-        raise InputError(f"{path} is empty (0 bytes).")
-    with path.open("rb") as file:
-        head = file.read(12)
-        chunk = _audio_chunk(file) if head.startswith(b"RIFF") else None
-    if chunk:
-        start, size = chunk
-        never_closed = not size and int.from_bytes(head[4:8], "little") + 8 != length
-        if never_closed or start + size > length:
-            return stack.enter_context(_UnfinishedWav(path, start - 4))
-    return str(path) if sys.platform == "win32" else os.fsencode(path)
+def sound_parts(path: Path, file: BinaryIO, start: int, length: int) -> Iterator[SoundPart]:
+    """The parts of a file whose audio header is at `start`, after any tags."""
+    head = read_at(file, start, 12)
+    if head[:4] in LAYOUTS and not start:
+        for chunk in audio_chunks(path, file, length):
+            part = _part(path, chunk.excerpt)
+            rate = true_rate(chunk.guano, part.rate, part.frames) if chunk.guano else part.rate
+            yield replace(part, rate=rate, truncated=chunk.unfinished)
+    elif head[:4] == b"fLaC":
+        marks = [start, *find_all(file, _FLAC_START, start + 1)]
+        for begins, ends in pairwise([*marks, length]):
+            yield _flac_part(path, file, Excerpt(begins, ends), whole=len(marks) == 1)
+    elif head[:4] == b"OggS":
+        # Each link of a chain begins with a first page, or with several short ones.
+        marks = [b for a, b in pairwise([0, *find_all(file, _OGG_START)]) if b - a > 512]
+        for begins, ends in pairwise([start, *marks, length]):
+            yield _part(path, Excerpt(begins, ends) if marks else None)
+    elif head[:4] == b".snd" and int.from_bytes(head[4:8]) + int.from_bytes(head[8:]) < length:
+        yield replace(_part(path, Excerpt(12, length, head[:8] + b"\xff" * 4)), truncated=True)
+    else:
+        yield _part(path, None)
+
+
+def _part(path: Path, excerpt: Excerpt | None) -> SoundPart:
+    with _open(path, excerpt) as sound:
+        cut = sound.format in ("OGG", "AU") and bool(_SHORTENED.search(sound.extra_info))
+        frames = sound.frames
+        if frames > 2**62 or sound.subtype.startswith("MPEG"):  # Unknown, or an estimate.
+            frames = sound.skip(frames)
+        return SoundPart(path, sound.samplerate, sound.channels, frames, cut, excerpt, sound.samplerate)
+
+
+def _flac_part(path: Path, file: BinaryIO, excerpt: Excerpt, whole: bool) -> SoundPart:
+    header = read_at(file, excerpt.start, _FLAC_HEADER_BYTES)
+    stated = int.from_bytes(header[21:]) & _FLAC_MOST_FRAMES
+    if _ends_as_stated(file, excerpt, header, stated):
+        part = _part(path, None if whole else excerpt)
+        if _has_frame(part, stated - 1):
+            return part
+    # The stated length is missing or wrong, and the decoder would stop at it. So count the frames.
+    unlimited = header[:21] + (int.from_bytes(header[21:]) | _FLAC_MOST_FRAMES).to_bytes(5)
+    part = _part(path, Excerpt(excerpt.start + _FLAC_HEADER_BYTES, excerpt.end, unlimited))
+    with _open(path, part.excerpt) as sound:
+        frames = sound.skip(part.frames)
+    part = replace(part, frames=frames, truncated=bool(stated) and frames != stated)
+    if frames != stated and _has_frame(part, frames + 2**16):
+        raise damaged(path)
+    # With the true length, the decoder can seek.
+    counted = header[:21] + (int.from_bytes(header[21:]) - stated + frames).to_bytes(5)
+    return replace(part, excerpt=Excerpt(excerpt.start + _FLAC_HEADER_BYTES, excerpt.end, counted))
+
+
+def _ends_as_stated(file: BinaryIO, excerpt: Excerpt, header: bytes, stated: int) -> bool:
+    """Whether the block that should be the last is near the end. FLAC numbers its blocks as UTF-8 does."""
+    block, largest = int.from_bytes(header[10:12]), int.from_bytes(header[15:18]) or 2**16
+    if not (stated and block) or (number := (stated - 1) // block) > sys.maxunicode:
+        return False
+    start = max(excerpt.end - largest - 128, excerpt.start)
+    tail, code = read_at(file, start, excerpt.end - start), chr(number).encode("utf-8", "surrogatepass")
+    return any(tail.startswith(code, sync.end() + 2) for sync in re.finditer(b"\xff\xf8", tail))
+
+
+def _has_frame(part: SoundPart, frame: int) -> bool:
+    with _open(part.path, part.excerpt) as sound:
+        try:
+            sound.seek(frame)
+        except soundfile.LibsndfileError:
+            return False
+    return True
 
 
 @contextmanager
-def open_sound(path: Path) -> Iterator[Sound]:
-    if path.suffix.lower() in {".wac", ".w4v"}:
-        raise InputError(
-            f"{path} is in Wildlife Acoustics' proprietary {path.suffix.lower()} format. "
-            "Convert it to WAV with their Kaleidoscope program."
-        )
+def _open(path: Path, excerpt: Excerpt | None) -> Iterator[_Sound]:
     with ExitStack() as stack:
+        source: str | bytes | ExcerptFile = str(path) if sys.platform == "win32" else os.fsencode(path)
+        if excerpt:
+            source = ExcerptFile(stack.enter_context(path.open("rb")), excerpt)
         try:
-            if not path.is_file():
-                raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-            sound = stack.enter_context(Sound(_source(path, stack)))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+            sound = stack.enter_context(_Sound(source))
         except (soundfile.LibsndfileError, TypeError) as error:  # TypeError: a headerless .raw file.
-            raise InputError(
-                f"{path} is damaged, or is not WAV, FLAC, MP3, OGG or AIFF audio. "
-                "If it plays in another program, save it from there as WAV."
-            ) from error
-        if not MIN_SAMPLE_RATE <= sound.samplerate <= MAX_SAMPLE_RATE or sound.channels > MAX_CHANNELS:
-            raise InputError(
-                f"{path} claims {sound.channels} channel(s) at {sound.samplerate:,} Hz, so its header is "
-                f"probably damaged. The limits are {MAX_CHANNELS} channels and "
-                f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE:,} Hz."
-            )
+            path.stat()  # A file that has gone is not damaged.
+            raise not_audio(path) from error
         yield sound
