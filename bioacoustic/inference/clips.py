@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bioacoustic import console
+from bioacoustic.audio.silence import is_silent
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
 from bioacoustic.inference.model import Model
@@ -20,6 +21,8 @@ class Outputs:
     values: list[np.ndarray] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    silent: list[int] = field(default_factory=list)
+    """Those of `rows` that hold only digital silence. Their values mean nothing."""
 
 
 def run_clips(
@@ -43,6 +46,8 @@ def run_clips(
                 outputs.failed[row] = str(error)
                 continue
             rates.add(rate)
+            if is_silent([samples]):
+                outputs.silent.append(row)
             windows += len(chunk[row])
             if windows >= chunk_windows(model.window):
                 yield chunk

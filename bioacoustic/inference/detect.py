@@ -1,7 +1,8 @@
 """Finding calls in long recordings."""
 
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
@@ -10,19 +11,21 @@ import pandas as pd
 
 from bioacoustic import console
 from bioacoustic.audio.decode import Channel
+from bioacoustic.audio.faults import fault_notes
 from bioacoustic.audio.files import find_audio
 from bioacoustic.data.inputs.recordings import DETECTIONS
 from bioacoustic.errors import InputError, counted, listing, suggest
 from bioacoustic.executor import run_jobs
-from bioacoustic.inference.detection.activity import activity_plot
+from bioacoustic.inference.detection.activity import activity_plot, with_sound
 from bioacoustic.inference.detection.best_clips import clip_folders, save_best_clips
 from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
-from bioacoustic.inference.detection.output import OutputFolder
+from bioacoustic.inference.detection.ledger import Entry, Ledger, updated_ledger
 from bioacoustic.inference.detection.search import Search
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
 from bioacoustic.inference.model import Model, ModelSource, load_model
-from bioacoustic.storage import csv_text, full_path, write_bytes
+from bioacoustic.outputs import OutputFolder
+from bioacoustic.storage import csv_text, digest, real_path, write_bytes
 
 Format = Literal["csv", "raven", "audacity"]
 
@@ -30,18 +33,23 @@ Format = Literal["csv", "raven", "audacity"]
 @dataclass(frozen=True)
 class Detections:
     events: pd.DataFrame
-    """`file`, `start`, `end`, `label`, `score`, and `time` if any file's name gives a clock time."""
+    """`file`, `start`, `end`, `label`, `score`, and `time` if any file's name gives a clock time.
+
+    These are of the recordings that were given. `detections.csv` also holds those of earlier runs.
+    """
     thresholds: dict[str, float]
     """The classes that were looked for."""
     searched: int
     """How many recordings were searched, now or by an earlier run."""
     seconds: float
+    """How much sound was searched. Digital silence is left out."""
     written: list[Path]
     failed: dict[str, str]
     notes: list[str]
+    silent_seconds: float = 0.0
 
     def show(self) -> None:
-        length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
+        length = _duration(self.seconds)
         console.say(
             f"{counted(len(self.events), 'detection')} in {counted(self.searched, 'recording')}, {length} of audio."
         )
@@ -72,6 +80,7 @@ def detect(
     `out` gets `detections.csv`, and with `format` a Raven table or Audacity labels for each recording.
     `threshold`, `hop` (seconds between windows) and `channel` replace the model's own. `save_clips` is how many
     of each class's best detections to save as audio. The same call again does only what is left.
+    Results of the same model and settings add up in `out`, and any others are numbered.
     """
     if format not in get_args(Format):
         raise InputError(f"There is no format '{format}'. {suggest(format, get_args(Format))}")
@@ -84,54 +93,66 @@ def detect(
     recordings = _find_recordings(inputs, folder.root)
     loaded = load_model(model) if isinstance(model, str | PathLike) else model
     search = Search.plan(loaded, threshold, hop, channel)
-    write_bytes(folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume.\n")
+    write_bytes(
+        folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume and add to its results.\n"
+    )
 
     fingerprint = loaded.fingerprint
     sent = _on_disk(model, fingerprint, folder) if workers > 1 or cluster else loaded
     jobs = {
         path: Job(path.absolute(), sent, fingerprint, search, folder.state.absolute()) for path in recordings
     }
-    results = {path: result for path, job in jobs.items() if (result := job.finished())}
+    results: dict[Path, Searched | str] = {
+        path: saved for path, job in jobs.items() if (saved := job.finished())
+    }
     notes = [f"Already done: {counted(len(results), 'recording')}."] if results else []
     left = [path for path in recordings if path not in results]
     running = run_jobs(Job.run, [jobs[path] for path in left], workers=workers, cluster=cluster)
     results |= dict(zip(left, console.track(running, "Recordings", len(left)), strict=True))
-    done = {path: results[path] for path in recordings if not results[path].failure}
+    failed = {str(path): cause for path in recordings if isinstance(cause := results[path], str)}
+    done = {path: result for path in recordings if isinstance(result := results[path], Searched)}
 
-    events = _event_table(done)
-    names = output_names(recordings, inputs)
-    written = _write_summaries(folder, events, done, search)
-    if save_clips and len(events):
-        window = loaded.window / loaded.sample_rate
-        by_file = {str(path): name for path, name in names.items()}
-        written.append(save_best_clips(events, by_file, folder.root, save_clips, window, search.channel))
-    if format != "csv":
-        written += [
-            _write_labels(folder, format, path, names[path], done[path], loaded.band, search.channel)
-            for path in done
-        ]
+    names = output_names(list(done), inputs)
+    entries = [
+        Entry(str(path), str(path.absolute()), str(real_path(path)), str(names[path]), result)
+        for path, result in done.items()
+    ]
+    with updated_ledger(
+        folder.state / f"results-{digest(fingerprint, asdict(search))}.json", entries
+    ) as ledger:
+        every = sorted(ledger.earlier + ledger.current, key=lambda e: (Path(e.file).parts, e.result.audio))
+        written = _write_summaries(folder, every, search, ledger.owner)
+        if format != "csv":
+            written += [_write_labels(folder, format, entry, loaded.band) for entry in every]
+    if save_clips:
+        present = [entry for entry in ledger.earlier if entry.is_present] + ledger.current
+        if len(events := _event_table(present)):
+            by_file = {entry.file: Path(entry.name) for entry in present}
+            window = loaded.window / loaded.sample_rate
+            clips, gone = save_best_clips(events, by_file, folder.root, save_clips, window, search.channel)
+            written.append(clips)
+            failed |= gone
+    seconds = sum(result.sound_seconds for result in done.values())
     return Detections(
-        events,
+        _event_table(ledger.current),
         search.thresholds,
         searched=len(done),
-        seconds=sum(result.seconds for result in done.values()),
+        seconds=seconds,
         written=written,
-        failed={str(path): results[path].failure for path in recordings if path not in done},
-        notes=notes + _cautions(loaded, search, done, folder),
+        failed=failed,
+        notes=notes + _cautions(loaded, search, done) + _earlier_notes(ledger, written[0]) + folder.notes,
+        silent_seconds=_silent_seconds(done),
     )
 
 
 def _find_recordings(inputs: list[Path], out: Path) -> list[Path]:
     """Each recording once, without the clips that an earlier run saved under the folders searched."""
-    asked = [path.resolve() for path in inputs]
-    saved = [f.resolve() for f in clip_folders(out) if not any(p.is_relative_to(f.resolve()) for p in asked)]
-    distinct: dict[Path, Path] = {}
-    for path in find_audio(inputs):
-        if not any(path.resolve().is_relative_to(folder) for folder in saved):
-            distinct.setdefault(full_path(path), path)
-    if not any(path.exists() for path in distinct.values()):
+    asked = [real_path(path) for path in inputs]
+    saved = [f for f in map(real_path, clip_folders(out)) if not any(p.is_relative_to(f) for p in asked)]
+    found = [path for path in find_audio(inputs) if not any(real_path(path).is_relative_to(f) for f in saved)]
+    if not any(map(os.path.lexists, found)):
         raise InputError(f"There are no recordings at {listing(inputs) or 'the paths given'}.")
-    return list(distinct.values())
+    return found
 
 
 def _on_disk(model: ModelSource, fingerprint: str, folder: OutputFolder) -> Path:
@@ -143,50 +164,53 @@ def _on_disk(model: ModelSource, fingerprint: str, folder: OutputFolder) -> Path
     return copy
 
 
-def _event_table(done: dict[Path, Searched]) -> pd.DataFrame:
-    rows = [(str(path), *event) for path, result in done.items() for event in result.events]
+def _event_table(entries: list[Entry]) -> pd.DataFrame:
+    results = [(entry.file, entry.result) for entry in entries]
+    rows = [(file, *event) for file, result in results for event in result.events]
     events = pd.DataFrame(rows, columns=["file", *EVENT_COLUMNS])
     events = events.astype({"start": float, "end": float, "score": float})
-    if clocks := {str(path): start for path in done if (start := start_time(path))}:
+    if clocks := {file: start for file, _ in results if (start := start_time(Path(file)))}:
         began = pd.to_datetime(events["file"].map(clocks.get))
         events["time"] = (began + pd.to_timedelta(events["start"], unit="s")).dt.round("ms")
     return events
 
 
-def _write_summaries(
-    folder: OutputFolder, events: pd.DataFrame, done: dict[Path, Searched], search: Search
-) -> list[Path]:
-    written = [folder.write(Path(DETECTIONS), ".csv", _encoded(csv_text(events)))]
-    if recorded := [(start, result.seconds) for path, result in done.items() if (start := start_time(path))]:
+def _write_summaries(folder: OutputFolder, entries: list[Entry], search: Search, owner: str) -> list[Path]:
+    events = _event_table(entries)
+    written = [folder.write(Path(DETECTIONS), ".csv", _encoded(csv_text(events)), owner)]
+    recorded = [
+        stretch
+        for entry in entries
+        if (start := start_time(Path(entry.given)))
+        for stretch in with_sound(start, entry.result.info.seconds, entry.result.silences)
+    ]
+    if recorded:
         plot = activity_plot(events.dropna(subset="time"), list(search.thresholds), recorded)
-        written.append(folder.write(Path("activity"), ".png", plot))
+        written.append(folder.write(Path("activity"), ".png", plot, owner))
     return written
 
 
-def _write_labels(
-    folder: OutputFolder,
-    format: Format,
-    path: Path,
-    name: Path,
-    result: Searched,
-    band: tuple[float, float],
-    channel: Channel,
-) -> Path:
-    events = pd.DataFrame(result.events, columns=EVENT_COLUMNS)
-    stem = name.with_name(f"{name.name}.{DETECTIONS}")
+def _write_labels(folder: OutputFolder, format: Format, entry: Entry, band: tuple[float, float]) -> Path:
+    info = entry.result.info
+    events = pd.DataFrame(entry.result.events, columns=EVENT_COLUMNS)
+    # Raven and Audacity play a time-expanded file slowly, and their boxes must lie on what they show.
+    events[["start", "end"]] *= info.time_expansion
+    stem = Path(f"{entry.name}.{DETECTIONS}")
     if format == "audacity":
-        return folder.write(stem, ".txt", _encoded(audacity_text(events)))
-    low, high = (min(edge, result.sample_rate / 2) for edge in band)
-    number = channel if isinstance(channel, int) else 1
-    return folder.write(stem, ".selections.txt", _encoded(raven_text(events, path, number, (low, high))))
+        return folder.write(stem, ".txt", _encoded(audacity_text(events)), entry.owner)
+    low, high = (min(edge, info.sample_rate / 2) / info.time_expansion for edge in band)
+    text = raven_text(
+        events, Path(entry.absolute), 1 if info.channel == "mean" else info.channel, (low, high)
+    )
+    return folder.write(stem, ".selections.txt", _encoded(text), entry.owner)
 
 
 def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")  # A file name that is not UTF-8 keeps its bytes.
 
 
-def _cautions(model: Model, search: Search, done: dict[Path, Searched], folder: OutputFolder) -> list[str]:
-    rates = sorted({result.sample_rate for result in done.values()})
+def _cautions(model: Model, search: Search, done: dict[Path, Searched]) -> list[str]:
+    rates = sorted({result.info.sample_rate for result in done.values()})
     notes = [warning for rate in rates if (warning := model.band_warning(rate))]
     if passed_over := [name for name in model.classes if name not in search.thresholds]:
         notes.append(f"Taken as background and not reported: {listing(passed_over)}.")
@@ -196,12 +220,35 @@ def _cautions(model: Model, search: Search, done: dict[Path, Searched], folder: 
             "Train it with a class named `noise`, or train the `detector` recipe on annotations."
         )
     covered = sum(end - start for result in done.values() for start, end, _, _ in result.events)
-    if model.multilabel and covered > 0.8 * max(sum(result.seconds for result in done.values()), 60):
+    if model.multilabel and covered > 0.8 * max(sum(result.info.seconds for result in done.values()), 60):
         notes.append("Detections cover nearly all the audio. Listen to some: the threshold may be too low.")
-    if cut := [path for path, result in done.items() if result.truncated]:
-        notes.append(f"Cut short, and searched as far as they go: {listing(cut, 3)}.")
-    if folder.diverted:
+    notes += fault_notes({path: result.info for path, result in done.items()})
+    if silent := [path for path, result in done.items() if result.silences]:
         notes.append(
-            f"Your own files have the usual names, so these were numbered: {listing(folder.diverted, 3)}."
+            f"{_duration(_silent_seconds(done))} of digital silence is not counted as searched: {listing(silent, 3)}."
         )
     return notes
+
+
+def _earlier_notes(ledger: Ledger, table: Path) -> list[str]:
+    if not ledger.earlier:
+        return []
+    count = sum(len(entry.result.events) for entry in ledger.earlier)
+    notes = [
+        f"{table} also holds {counted(count, 'detection')} in {counted(len(ledger.earlier), 'recording')} "
+        "from earlier runs."
+    ]
+    paths = {entry.absolute for entry in ledger.current}
+    if reused := sorted({entry.file for entry in ledger.earlier if entry.absolute in paths}):
+        notes.append(f"These paths held other audio before, and the table has both: {listing(reused, 3)}.")
+    return notes
+
+
+def _silent_seconds(done: dict[Path, Searched]) -> float:
+    return sum(end - start for result in done.values() for start, end in result.silences)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds / 60:.1f} min"

@@ -1,8 +1,7 @@
 """`predict` and `embed`: one row for each audio file."""
 
-import io
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +9,16 @@ import pandas as pd
 
 from bioacoustic import console
 from bioacoustic.audio import decode
+from bioacoustic.audio.faults import fault_notes
 from bioacoustic.audio.files import find_audio
 from bioacoustic.audio.windows import Windows
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.evaluation.predictions import score_table
 from bioacoustic.inference.clips import run_clips
+from bioacoustic.inference.file_tables import write_table
 from bioacoustic.inference.model import Model, ModelSource, decide, load_model
-from bioacoustic.storage import check_writable, csv_text, write_bytes, write_csv
+from bioacoustic.storage import check_writable, csv_text, digest
 
 Audio = str | Path | Iterable[str | Path]
 
@@ -28,11 +29,12 @@ _CLIP_WINDOWS = 10
 @dataclass(frozen=True)
 class FileTable:
     table: pd.DataFrame
-    """A row for each file that could be read."""
+    """A row for each file that could be read. A silent file's row is empty."""
     failed: dict[str, str]
     """Each other file, with the cause."""
     notes: list[str]
     out: Path | None
+    """Where the table went. That is a numbered name if the one asked for had to be kept."""
 
     def show(self) -> None:
         if self.out:
@@ -49,6 +51,7 @@ def predict(
     """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`."""
     target = _target(out, (".csv",))
     model = load_model(model)
+    channel = checked_channel(channel) or model.channel
     lengths: list[int] = []
 
     def score(clips: Sequence[Windows]) -> np.ndarray:
@@ -61,11 +64,10 @@ def predict(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."
         )
-    table = score_table(model.classes, scores, decide(scores, model.thresholds, model.multilabel))
+    decided = decide(scores, model.thresholds, model.multilabel) & ~np.isnan(scores)
+    table = score_table(model.classes, scores, decided)
     table.insert(0, "file", files)
-    if target:
-        write_csv(target, table)
-    return FileTable(table, failed, notes, target)
+    return _finish(FileTable(table, failed, notes, target), "predict", model, channel)
 
 
 def embed(
@@ -74,17 +76,19 @@ def embed(
     """Each clip's embedding. `out` is a .csv, or a .npz with the arrays `files` and `embeddings`."""
     target = _target(out, (".csv", ".npz"))
     model = load_model(model)
+    channel = checked_channel(channel) or model.channel
     width = model.network.contexts["classifier"].width
     files, embeddings, failed, notes = _run(model, audio, channel, model.embed_clips, width)
     table = pd.DataFrame(embeddings).add_prefix("e")
     table.insert(0, "file", files)
-    if target and target.suffix.lower() == ".npz":
-        content = io.BytesIO()
-        np.savez(content, files=np.array(files, str), embeddings=embeddings)
-        write_bytes(target, content.getvalue())
-    elif target:
-        write_csv(target, table)
-    return FileTable(table, failed, notes, target)
+    return _finish(FileTable(table, failed, notes, target), "embed", model, channel)
+
+
+def _finish(result: FileTable, command: str, model: Model, channel: decode.Channel) -> FileTable:
+    if not result.out:
+        return result
+    out, notes = write_table(result.out, result.table, digest(command, model.fingerprint, channel))
+    return replace(result, out=out, notes=result.notes + notes)
 
 
 def _target(out: str | Path | None, suffixes: tuple[str, ...]) -> Path | None:
@@ -100,17 +104,27 @@ def _target(out: str | Path | None, suffixes: tuple[str, ...]) -> Path | None:
 def _run(
     model: Model,
     audio: Audio,
-    channel: decode.Channel | None,
+    channel: decode.Channel,
     compute: Callable[[Sequence[Windows]], np.ndarray],
     width: int,
 ) -> tuple[list[str], np.ndarray, dict[str, str], list[str]]:
-    channel = checked_channel(channel) or model.channel
     paths = find_audio([audio] if isinstance(audio, str | Path) else audio)
     if not paths:
         raise InputError(
             f"There are no audio files in {audio if isinstance(audio, str | Path) else listing(audio)}."
         )
-    outputs = run_clips(model, len(paths), lambda row: decode.read(paths[row], channel=channel), compute)
+    described: dict[Path, decode.AudioInfo] = {}
+
+    def read(row: int) -> tuple[np.ndarray, int]:
+        clip = decode.read(paths[row], channel=channel)
+        described[paths[row]] = decode.probe(paths[row], channel)
+        return clip
+
+    outputs = run_clips(model, len(paths), read, compute)
     failed = {str(paths[row]): cause for row, cause in outputs.failed.items()}
     values = np.array(outputs.values, np.float32).reshape(-1, width)
-    return [str(paths[row]) for row in outputs.rows], values, failed, outputs.notes
+    values[np.isin(outputs.rows, outputs.silent)] = np.nan
+    notes = outputs.notes + fault_notes(described)
+    if outputs.silent:
+        notes.append(f"{counted(len(outputs.silent), 'silent file has', 'silent files have')} an empty row.")
+    return [str(paths[row]) for row in outputs.rows], values, failed, notes

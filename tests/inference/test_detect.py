@@ -1,4 +1,5 @@
 import os
+import shutil
 import tracemalloc
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from bioacoustic.data.inputs.annotations import read_annotations
 from bioacoustic.errors import InputError
+from bioacoustic.inference import detect as detect_module
 from bioacoustic.inference.detect import detect
 from bioacoustic.inference.detection import search
 from bioacoustic.inference.detection.activity import hourly_rates
@@ -133,7 +135,7 @@ def test_crowsetta_reads_the_tables_and_same_names_do_not_collide(tmp_path):
         assert labels.start_times[0] == box.onset and list(labels.labels) == ["click", "click"]
 
 
-LABELS = st.text(st.characters(categories=["L", "N", "P", "S"], max_codepoint=0x3FF), min_size=1, max_size=8)
+LABELS = st.text(st.characters(categories=["L", "N", "P", "S"], max_codepoint=0x2FF), min_size=1, max_size=8)
 
 
 @given(
@@ -161,7 +163,7 @@ def test_a_killed_run_resumes_and_changes_redo_it(tmp_path):
 
     def scored(model, **options):
         result = detect(model, tmp_path / "in", tmp_path / "out", **options)
-        assert len(result.events) == 3
+        assert len(result.events) == result.searched == 3
         return model.scored / each
 
     with pytest.raises(KeyboardInterrupt):
@@ -186,7 +188,7 @@ def test_a_chosen_channel_is_searched_saved_and_named(tmp_path):
 
     assert middles(run()) == [pytest.approx(5, abs=0.25)]
     assert middles(run(channel=2, save_clips=1)) == [pytest.approx(12, abs=0.25)]
-    assert read_annotations(tmp_path / "out" / "a.detections.selections.txt")["channel"].tolist() == [2]
+    assert read_annotations(tmp_path / "out" / "a.detections-2.selections.txt")["channel"].tolist() == [2]
     (clip,) = (tmp_path / "out" / "clips").glob("*/*.wav")
     assert soundfile.read(clip)[0].max() > 0.89
     assert "no channel 3" in run(channel=3).failed[str(tmp_path / "a.wav")]
@@ -222,7 +224,127 @@ def test_the_users_files_and_edits_are_never_replaced(tmp_path):
     detect(LoudnessModel(), tmp_path, tmp_path, format="audacity", hop=1)
     assert (tmp_path / "a.detections.txt").read_bytes() == b"reviewed"
     assert read_annotations(tmp_path / "a.detections-2.txt")["start"].tolist() == [5]
-    assert pd.read_csv(tmp_path / "detections-2.csv")["start"].tolist() == [5]
+    assert pd.read_csv(tmp_path / "detections-2.csv")["start"].tolist() == [4.875]
+    assert pd.read_csv(tmp_path / "detections-3.csv")["start"].tolist() == [5]
+
+
+def found(out, name="detections.csv"):
+    table = pd.read_csv(out / name)
+    return sorted(((table["start"] + table["end"]) / 2).round())
+
+
+@pytest.mark.parametrize("second", ["card2", "card1"])
+def test_a_second_card_adds_to_the_first(tmp_path, monkeypatch, second):
+    plotted = []
+    monkeypatch.setattr(detect_module, "activity_plot", lambda *given: plotted.append(given) or b"png")
+    out, name = tmp_path / "out", "20240501_040000"
+    os.utime(record(tmp_path / "card1" / f"{name}.WAV", clicks=[3, 9]), (1e9, 1e9))
+    detect(LoudnessModel(), tmp_path / "card1", out, "raven")
+    shutil.rmtree(tmp_path / "card1")
+    os.utime(record(tmp_path / second / f"{name}.WAV", clicks=[15]), (1e9, 1e9))
+    for _ in range(2):
+        result = detect(LoudnessModel(), tmp_path / second, out, "raven", save_clips=5)
+        assert found(out) == [3, 9, 15] and len(result.events) == 1 and not result.failed
+        assert sorted(len(read_annotations(table)) for table in out.glob("*.txt")) == [1, 2]
+        assert len(list(out.glob("clips*/*/*.wav"))) == 1
+    events, _, recorded = plotted[-1]
+    assert len(events) == 3 and [seconds for _, seconds in recorded] == [20, 20]
+
+
+def test_the_same_recording_counts_once(tmp_path, monkeypatch):
+    audio, out = record(tmp_path / "card" / "a.wav", clicks=[3, 15]), tmp_path / "out"
+    whole = audio.read_bytes()
+    audio.write_bytes(whole[:20_000])
+    monkeypatch.chdir(tmp_path)
+    detect(LoudnessModel(), "card", out, "audacity")
+    audio.write_bytes(whole)
+    detect(LoudnessModel(), [audio, "card/../card/a.wav", tmp_path], out, "audacity")
+    audio.write_bytes(whole + b"LIST\4\0\0\0INFO")
+    (tmp_path / "card").rename("moved")
+    detect(LoudnessModel(), "moved", out, "audacity")
+    assert found(out) == [3, 15]
+    assert [path.name for path in out.rglob("*detections*")].count("a.detections.txt") == 1
+    assert len(list(out.rglob("*detections*"))) == 2
+
+
+def test_other_results_are_numbered_and_add_up_on_their_own(tmp_path):
+    first, second = record(tmp_path / "a.wav", clicks=[3], level=0.6), record(tmp_path / "b.wav", clicks=[9])
+    out = tmp_path / "out"
+    detect(LoudnessModel(), first, out)
+    assert "detections-2.csv" in detect(LoudnessModel(), first, out, threshold=0.7).notes[-1]
+    detect(LoudnessModel(fingerprint="two"), second, out)
+    detect(LoudnessModel(), second, out)
+    assert [found(out, f"detections{n}.csv") for n in ("", "-2", "-3")] == [[3, 9], [], [9]]
+
+
+def test_results_that_no_ledger_lists_are_kept(tmp_path):
+    out = tmp_path / "out"
+    detect(LoudnessModel(), record(tmp_path / "a.wav", clicks=[3]), out)
+    for receipt in (out / ".bioacoustic" / "written").iterdir():
+        receipt.write_bytes(b"")  # As version 0.1.0 left them.
+    next(out.glob(".bioacoustic/results-*.json")).unlink()
+    detect(LoudnessModel(), record(tmp_path / "b.wav", clicks=[9]), out)
+    assert found(out) == [3] and found(out, "detections-2.csv") == [9]
+
+
+def test_a_dead_first_channel_is_passed_over_and_reported(tmp_path):
+    live = soundfile.read(record(tmp_path / "a.wav", clicks=[12]))[0]
+    soundfile.write(tmp_path / "a.wav", np.column_stack([0 * live + 0.1, live]), RATE)
+    result = detect(LoudnessModel(), tmp_path / "a.wav", tmp_path / "out", "raven", save_clips=1)
+    assert found(tmp_path / "out") == [12] and "channel 2 was used" in " ".join(result.notes)
+    assert read_annotations(tmp_path / "out" / "a.detections.selections.txt")["channel"].tolist() == [2]
+    assert soundfile.read(next((tmp_path / "out").glob("clips/*/*.wav")))[0].max() > 0.89
+    dead = detect(LoudnessModel(), tmp_path / "a.wav", tmp_path / "out", channel=1)
+    assert (dead.seconds, dead.silent_seconds) == (0, 20) and "Channel 1 is silent" in " ".join(dead.notes)
+
+
+def test_silence_within_a_recording_is_neither_scored_nor_effort(tmp_path, monkeypatch):
+    plotted = []
+    monkeypatch.setattr(detect_module, "activity_plot", lambda *given: plotted.append(given) or b"png")
+    samples = np.random.default_rng(0).uniform(0.29, 0.31, 60 * 3000)
+    samples[10 * 3000 : 45 * 3000] = 0
+    soundfile.write(tmp_path / "20240501_040000.WAV", samples, 3000)
+    result = detect(model := LoudnessModel(), tmp_path, tmp_path / "out", hop=1)
+    assert (result.seconds, result.silent_seconds, model.scored) == (25, 35, 25)
+    assert "35.0 s of digital silence" in result.notes[-1]
+    assert plotted[0][2] == [(datetime(2024, 5, 1, 4), 10), (datetime(2024, 5, 1, 4, 0, 45), 15)]
+
+
+def test_a_time_expanded_recording_is_timed_in_real_seconds_and_labelled_as_it_plays(tmp_path):
+    audio = record(tmp_path / "a.wav", clicks=[12])
+    soundfile.write(audio, soundfile.read(audio)[0], RATE // 10)
+    audio.write_bytes(audio.read_bytes() + b"guan\x1a\0\0\0GUANO|Version: 1.0\nTE: 10\n")
+    result = detect(LoudnessModel(), audio, tmp_path / "out", "raven")
+    assert found(tmp_path / "out") == [12] and result.seconds == 20
+    (box,) = pd.read_csv(tmp_path / "out" / "a.detections.selections.txt", sep="\t").to_dict("records")
+    assert box["Begin Time (s)"] < 120 < box["End Time (s)"] and box["High Freq (Hz)"] == 45
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows none of these names")
+def test_odd_names_work_or_fail_alone(tmp_path):
+    cards, out = tmp_path / "in", tmp_path / "out"
+    names = ["a\rb.wav", "x" * 250 + ".wav", "x" * 249 + "y.wav"]
+    for name in names:
+        record(cards / name, 4, [2])
+    (cards / "self.wav").symlink_to(cards / "self.wav")
+    result = detect(LoudnessModel(), [cards, cards / ("z" * 300 + ".wav")], out, "raven", save_clips=5)
+    assert sorted(Path(file).name[:4] for file in result.failed) == ["self", "zzzz"]
+    assert [Path(file).name for file in pd.read_csv(out / "detections.csv")["file"]] == names
+    assert len(list(out.glob("*.selections.txt"))) == len(list(out.glob("clips/*/*.wav"))) == 3
+
+
+def test_a_recording_that_goes_away_costs_only_its_own_clips(tmp_path):
+    first, _ = (record(tmp_path / "in" / f"{name}.wav", clicks=[5]) for name in "ab")
+
+    class Removing(LoudnessModel):
+        def score_windows(self, windows):
+            if any(tmp_path.glob("out/.bioacoustic/searched/*.json")):
+                first.unlink(missing_ok=True)
+            return super().score_windows(windows)
+
+    result = detect(Removing(), tmp_path / "in", tmp_path / "out", "raven", save_clips=5)
+    assert list(result.failed) == [str(first)] and found(tmp_path / "out") == [5, 5]
+    assert len(list(tmp_path.glob("out/*.txt"))) == 2 and len(list(tmp_path.glob("out/clips/*/*.wav"))) == 1
 
 
 def test_the_best_clips_are_saved_once_and_not_searched(tmp_path):

@@ -12,11 +12,20 @@ MOST_CLASSES = 8
 _MOST_DAYS = 1500
 
 
+def with_sound(
+    start: datetime, seconds: float, silences: list[tuple[float, float]]
+) -> list[tuple[datetime, float]]:
+    """The start and length of each stretch of a recording between its silences."""
+    edges = [0.0, *(edge for span in silences for edge in span), seconds]
+    stretches = zip(edges[::2], edges[1::2], strict=True)
+    return [(start + timedelta(seconds=a), b - a) for a, b in stretches if b - a >= 1e-6]
+
+
 def hourly_rates(times: pd.Series, recorded: Iterable[tuple[datetime, float]]) -> pd.DataFrame:
     """Detections per recorded hour, a row per hour and a column per day. NaN where none was recorded."""
     effort: dict[datetime, float] = {}
     for start, seconds in recorded:
-        hour, end = start.replace(minute=0, second=0), start + timedelta(seconds=seconds)
+        hour, end = start.replace(minute=0, second=0, microsecond=0), start + timedelta(seconds=seconds)
         while hour < end:
             following = hour + timedelta(hours=1)
             effort[hour] = effort.get(hour, 0) + (min(following, end) - max(hour, start)) / timedelta(hours=1)
@@ -45,7 +54,7 @@ def activity_plot(events: pd.DataFrame, classes: list[str], recorded: list[tuple
         axes.set(yticks=range(0, 25, 6), ylabel="Hour (recorder's clock)")
         axes.set_title(label[:80], parse_math=False)
         figure.colorbar(mesh, label="Detections per recorded hour")
-    figure.supxlabel("Grey: not recorded", fontsize="small")
+    figure.supxlabel("Grey: not recorded, or digital silence", fontsize="small")
     png = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Letters that the font lacks.
         figure.savefig(png, format="png", dpi=110)

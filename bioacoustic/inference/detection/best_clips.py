@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from bioacoustic.audio.decode import Channel, read
+from bioacoustic.errors import InputError
 from bioacoustic.storage import digest, write_bytes
 
 # Names the detections that a folder of clips was made from. Beside it, `_FINISHED` says that all are there.
@@ -17,28 +18,39 @@ _MOST_WINDOWS = 10
 
 def save_best_clips(
     events: pd.DataFrame, names: dict[str, Path], out: Path, per_class: int, window: float, channel: Channel
-) -> Path:
-    """Write to `clips`, or `clips-2` and so on if that holds others, which the user may have checked."""
+) -> tuple[Path, dict[str, str]]:
+    """Write to `clips`, or `clips-2` and so on if that holds others, which the user may have checked.
+
+    Also gives the recordings that could no longer be read, with the cause.
+    """
     from scipy.io import wavfile  # libsndfile would stamp each file with the time of writing.
 
     best = events.sort_values("score", ascending=False, kind="stable").groupby("label").head(per_class)
-    mark = _MARK + digest(best.to_csv(), window, channel)
+    mark = _MARK + digest(
+        best[["file", "start", "end", "label", "score"]].to_csv(index=False), window, channel
+    )
     folders = (out / ("clips" if number == 1 else f"clips-{number}") for number in count(1))
     folder = next(folder for folder in folders if not folder.exists() or (folder / mark).exists())
     if (folder / _FINISHED).exists():
-        return folder
+        return folder, {}
     write_bytes(folder / mark, b"")
+    failed = {}
     for rank, event in enumerate(best.itertuples(), start=1):
         middle = (event.start + event.end) / 2
         length = min(max(event.end - event.start, window), _MOST_WINDOWS * window)
         start = max(middle - length / 2, 0)
-        samples, rate = read(event.file, start, start + length, channel)
+        try:
+            samples, rate = read(event.file, start, start + length, channel)
+        except InputError as error:
+            failed[event.file] = f"{error} It was searched, but its clips were not saved."
+            continue
         wav = io.BytesIO()
         wavfile.write(wav, rate, samples)
         name = f"{rank:04}_{_safe('_'.join(names[event.file].parts))}_{event.start:.2f}s.wav"
         write_bytes(folder / _safe(event.label) / name, wav.getvalue())
-    write_bytes(folder / _FINISHED, b"")
-    return folder
+    if not failed:
+        write_bytes(folder / _FINISHED, b"")
+    return folder, failed
 
 
 def clip_folders(out: Path) -> list[Path]:

@@ -1,19 +1,22 @@
 """One recording's share of a `detect` run, saved as soon as it is done so that a killed run resumes."""
 
+import zlib
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from bioacoustic import console
-from bioacoustic.audio.decode import probe
+from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError
-from bioacoustic.inference.detection.search import Search, search_recording
+from bioacoustic.inference.detection.search import Search, search_recording, sound_seconds
 from bioacoustic.inference.model import Model, load_model
-from bioacoustic.storage import digest, read_json, write_json
+from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_json
 
 # Raise this when the same model and settings would give other events.
-_VERSION = 1
+_VERSION = 2
+_OPENING_FRAMES = 4096
 EVENT_COLUMNS = ["start", "end", "label", "score"]
 
 
@@ -21,12 +24,24 @@ EVENT_COLUMNS = ["start", "end", "label", "score"]
 class Searched:
     """What one recording gave."""
 
-    events: list[tuple[float, float, str, float]] = field(default_factory=list)
+    events: list[tuple[float, float, str, float]]
     """Rows of `EVENT_COLUMNS`."""
-    seconds: float = 0.0
-    sample_rate: int = 0
-    truncated: bool = False
-    failure: str = ""
+    info: AudioInfo
+    silences: list[tuple[float, float]]
+    stamp: str
+    """The file's `file_stamp`."""
+    audio: str
+    """A checksum of its samples."""
+    opening: int
+    """A checksum of its first samples."""
+
+    @property
+    def sound_seconds(self) -> float:
+        return sound_seconds(self.info.seconds, self.silences)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Searched":
+        return replace(cls(**saved), info=AudioInfo(**saved["info"]))
 
 
 @dataclass(frozen=True)
@@ -40,39 +55,39 @@ class Job:
 
     @property
     def _saved(self) -> Path:
-        return self.state / "searched" / f"{digest(self.recording)}.json"
-
-    def _key(self) -> str:
-        # Not the content: resuming must not read terabytes again.
-        status = self.recording.stat()
-        audio = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return digest(_VERSION, self.fingerprint, asdict(self.search), audio)
+        name = digest(real_path(self.recording), self.fingerprint, asdict(self.search))
+        return self.state / "searched" / f"{name}.json"
 
     def finished(self) -> Searched | None:
         """The saved result, if it is whole and is for this audio, model and search."""
         with suppress(InputError, OSError, KeyError, TypeError):
             saved = read_json(self._saved)
-            if saved["key"] == digest(self._key(), saved["result"]):
-                return Searched(**saved["result"])
+            whole = saved["key"] == digest(_VERSION, saved["result"])
+            # Not the whole content: resuming must not read terabytes again.
+            if whole and saved["result"]["stamp"] == file_stamp(self.recording):
+                return Searched.from_json(saved["result"])
         return None
 
-    def run(self) -> Searched:
+    def run(self) -> Searched | str:
+        """The result, or why there is none."""
         model = _load(self.model, self.fingerprint) if isinstance(self.model, Path) else self.model
         try:
-            info, key = probe(self.recording), self._key()
+            info, stamp = probe(self.recording, self.search.channel), file_stamp(self.recording)
+            opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
             with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
                 hits = search_recording(model, self.recording, self.search, bar.advance)
         except InputError as error:
-            return Searched(failure=str(error))
+            return str(error)
         except OSError as error:
-            return Searched(failure=f"Cannot read {self.recording}: {error.strerror}.")
+            return f"Cannot read {self.recording}: {error.strerror}."
         events = [
             (round(event.start, 4), round(event.end, 4), label, round(event.score, 4))
             for label in self.search.thresholds
             for event in hits.events(label)
         ]
-        result = Searched(sorted(events), info.seconds, info.sample_rate, info.truncated)
-        write_json(self._saved, {"key": digest(key, asdict(result)), "result": asdict(result)})
+        result = Searched(sorted(events), info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data))
+        saved = asdict(result)
+        write_json(self._saved, {"key": digest(_VERSION, saved), "result": saved})
         return result
 
 

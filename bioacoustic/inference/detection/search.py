@@ -1,16 +1,18 @@
 """Searching one recording: stream it, score its windows, and merge them into events."""
 
+import zlib
 from array import array
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from bioacoustic.audio.decode import Channel, stream
+from bioacoustic.audio.decode import AudioInfo, Channel, probe, stream
 from bioacoustic.audio.scanning import scan
+from bioacoustic.audio.silence import Silences
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
@@ -69,10 +71,25 @@ class Hits:
     """For each class, rows of start, end and score."""
     hop: float
     seconds: float
+    """The recording's length, silence included."""
+    silences: list[tuple[float, float]] = field(default_factory=list)
+    """The start and end of each stretch of digital silence."""
+    info: AudioInfo | None = None
+    audio: str = ""
+    """A checksum of the samples, which does not change with the file's name or metadata."""
+
+    @property
+    def sound_seconds(self) -> float:
+        """How much was really searched."""
+        return sound_seconds(self.info.seconds if self.info else self.seconds, self.silences)
 
     def events(self, label: str, threshold: float = 0.0) -> list[Event]:
         start, end, score = self.windows[label][self.windows[label][:, 2] >= threshold].T
         return merge_windows(start, end, score, self.hop)
+
+
+def sound_seconds(seconds: float, silences: list[tuple[float, float]]) -> float:
+    return max(seconds - sum(end - start for start, end in silences), 0.0)
 
 
 def search_recording(
@@ -83,12 +100,19 @@ def search_recording(
     columns = {name: model.classes.index(name) for name in search.thresholds}
     kept = {name: array("d") for name in columns}
     reached = 0.0
-    with closing(_batches(model, path, search)) as decoded, closing(prefetched(decoded)) as batches:
-        for batch in batches:
-            spans = np.array([(start, start + len(samples)) for start, samples in batch]) / rate
-            audible = [index for index, (_, samples) in enumerate(batch) if not _is_silent(samples)]
+    info, checksum = probe(path, search.channel), 0
+    silences = Silences(info.sample_rate)
+
+    def watch(block: np.ndarray) -> None:
+        nonlocal checksum
+        checksum = zlib.crc32(block.data, checksum)
+        silences.add(block)
+
+    windows = scan(stream(path, rate, search.channel, watch=watch), model.window, search.hop)
+    with closing(_batches(model, windows, silences)) as decoded, closing(prefetched(decoded)) as batches:
+        for batch, spans, audible in batches:
             if audible:
-                scores = np.asarray(model.score_windows([batch[index][1] for index in audible]), float)
+                scores = np.asarray(model.score_windows([batch[index] for index in audible]), float)
                 if not np.isfinite(scores).all():
                     raise InputError(f"{path}: the model gives no finite score after {spans[0, 0]:g} s.")
                 for name, column in columns.items():
@@ -96,13 +120,22 @@ def search_recording(
                     kept[name].frombytes(rows[rows[:, 2] >= search.thresholds[name]].tobytes())
             advance(spans[-1, 1] - reached)
             reached = float(spans[-1, 1])
-    return Hits({name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}, search.hop / rate, reached)
+    passed = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
+    return Hits(passed, search.hop / rate, reached, silences.spans, info, f"{info.frames}-{checksum:08x}")
 
 
-def _batches(model: Model, path: Path, search: Search) -> Generator[list[tuple[int, np.ndarray]]]:
-    windows = scan(stream(path, model.sample_rate, search.channel), model.window, search.hop)
+def _batches(
+    model: Model, windows: Iterator[tuple[int, np.ndarray]], silences: Silences
+) -> Generator[tuple[list[np.ndarray], np.ndarray, list[int]]]:
+    """Windows, their spans in seconds, and which of them have sound."""
     while batch := list(islice(windows, chunk_windows(model.window))):
-        yield batch
+        spans = np.array([(start, start + len(samples)) for start, samples in batch]) / model.sample_rate
+        audible = [
+            index
+            for index, (_, samples) in enumerate(batch)
+            if not (silences.covers(*spans[index]) or _is_silent(samples))
+        ]
+        yield [samples for _, samples in batch], spans, audible
 
 
 def _is_silent(samples: np.ndarray) -> bool:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bioacoustic.storage import csv_text, full_path
+from bioacoustic.outputs import shortened
+from bioacoustic.storage import csv_text, full_path, is_folder
 
 
 def raven_text(events: pd.DataFrame, recording: Path, channel: int, band: tuple[float, float]) -> str:
@@ -37,7 +38,7 @@ def _one_line(label: str) -> str:
 
 def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]:
     """A distinct relative name for each recording, which mirrors the folders under the inputs."""
-    folders = [full_path(path if path.is_dir() else path.parent).parts for path in inputs]
+    folders = [full_path(path if is_folder(path) else path.parent).parts for path in inputs]
     shared = [*(len(set(level)) == 1 for level in zip(*folders, strict=False)), False].index(False)
     names = {}
     for recording in recordings:
@@ -47,7 +48,7 @@ def output_names(recordings: list[Path], inputs: list[Path]) -> dict[Path, Path]
             Path(*parts) if shared else Path(parts[0].strip(":\\").replace("\\", "_"), *parts[1:])
         )
     stems = Counter(str(name.with_suffix("")).casefold() for name in names.values())
-    return {
-        recording: name.with_suffix("") if stems[str(name.with_suffix("")).casefold()] == 1 else name
-        for recording, name in names.items()
-    }
+    for recording, name in names.items():
+        alone = stems[str(name.with_suffix("")).casefold()] == 1
+        names[recording] = name.with_name(shortened(name.stem if alone else name.name))
+    return names
