@@ -15,6 +15,7 @@ import soundfile
 
 from bioacoustic.audio.chunks import LAYOUTS, audio_chunks
 from bioacoustic.audio.guano import true_rate
+from bioacoustic.audio.ogg import link_starts
 from bioacoustic.audio.parts import (
     BLOCK_VALUES,
     Excerpt,
@@ -26,17 +27,18 @@ from bioacoustic.audio.parts import (
     read_at,
 )
 
-# libsndfile shortens a file whose header promises too much, and says so only in its log.
-_SHORTENED = re.compile(r"^ *Data Size *: \d+ \(should be|lacks an end-of-stream", re.MULTILINE)
+# libsndfile shortens an AU file whose header promises too much, and says so only in its log.
+_SHORTENED = re.compile(r"^ *Data Size *: \d+ \(should be", re.MULTILINE)
 # Lossy decoders give wrong samples just after a seek, so they start this much earlier.
 _RUN_UP_FRAMES = 2**19
-_OGG_START = re.compile(rb"OggS\x00\x02")
 _FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
 _FLAC_HEADER_BYTES = 26
 _FLAC_MOST_FRAMES = 2**36 - 1
 
 
 class _Sound(soundfile.SoundFile):
+    failed = False
+
     @property
     def can_seek(self) -> bool:
         """Telephone codecs, such as GSM, can neither seek nor say where they are."""
@@ -55,7 +57,7 @@ class _Sound(soundfile.SoundFile):
         try:
             block = self.read(out=block)
         except soundfile.LibsndfileError:
-            block = block[: max(self._position() - before, 0)]
+            block, self.failed = block[: max(self._position() - before, 0)], True
         return block * np.float32(2**-15) if as_integers else block
 
     def skip(self, frames: int) -> int:
@@ -64,9 +66,17 @@ class _Sound(soundfile.SoundFile):
         while count < frames:
             wanted = min(frames - count, 2**16)
             count += (taken := len(self.take(wanted)))
-            if taken < wanted:
+            if taken < wanted or self.failed:
                 break
         return count
+
+    def has_frame(self, frame: int) -> bool:
+        """If it has not, the decoder is left unusable."""
+        try:
+            self.seek(frame)
+        except soundfile.LibsndfileError:
+            return False
+        return True
 
     def _position(self) -> int:
         return self.tell() if self.can_seek else 0
@@ -91,8 +101,7 @@ class SoundPart(Part):
             size = min(size, BLOCK_VALUES // self.channels)
             for start in range(first, last, size):
                 block = sound.take(wanted := min(size, last - start))
-                # Ogg skips damaged pages without an error, which would shift every later time.
-                if len(block) < wanted:
+                if len(block) < wanted or (sound.failed and not self.truncated):
                     raise damaged(self.path)
                 yield block
 
@@ -110,10 +119,11 @@ def sound_parts(path: Path, file: BinaryIO, start: int, length: int) -> Iterator
         for begins, ends in pairwise([*marks, length]):
             yield _flac_part(path, file, Excerpt(begins, ends), whole=len(marks) == 1)
     elif head[:4] == b"OggS":
-        # Each link of a chain begins with a first page, or with several short ones.
-        marks = [b for a, b in pairwise([0, *find_all(file, _OGG_START)]) if b - a > 512]
-        for begins, ends in pairwise([start, *marks, length]):
-            yield _part(path, Excerpt(begins, ends) if marks else None)
+        marks, finished = link_starts(path, file, start)
+        for begins, ends in pairwise([*marks, length]):
+            yield replace(
+                _part(path, None if marks == [0] else Excerpt(begins, ends)), truncated=not finished
+            )
     elif head[:4] == b".snd" and int.from_bytes(head[4:8]) + int.from_bytes(head[8:]) < length:
         yield replace(_part(path, Excerpt(12, length, head[:8] + b"\xff" * 4)), truncated=True)
     else:
@@ -122,7 +132,7 @@ def sound_parts(path: Path, file: BinaryIO, start: int, length: int) -> Iterator
 
 def _part(path: Path, excerpt: Excerpt | None) -> SoundPart:
     with _open(path, excerpt) as sound:
-        cut = sound.format in ("OGG", "AU") and bool(_SHORTENED.search(sound.extra_info))
+        cut = sound.format == "AU" and bool(_SHORTENED.search(sound.extra_info))
         frames = sound.frames
         if frames > 2**62 or sound.subtype.startswith("MPEG"):  # Unknown, or an estimate.
             frames = sound.skip(frames)
@@ -133,17 +143,21 @@ def _flac_part(path: Path, file: BinaryIO, excerpt: Excerpt, whole: bool) -> Sou
     header = read_at(file, excerpt.start, _FLAC_HEADER_BYTES)
     stated = int.from_bytes(header[21:]) & _FLAC_MOST_FRAMES
     if _ends_as_stated(file, excerpt, header, stated):
-        part = _part(path, None if whole else excerpt)
-        if _has_frame(part, stated - 1):
-            return part
+        source = None if whole else excerpt
+        with _open(path, source) as sound:
+            if sound.has_frame(stated - 1):
+                return SoundPart(
+                    path, sound.samplerate, sound.channels, stated, False, source, sound.samplerate
+                )
     # The stated length is missing or wrong, and the decoder would stop at it. So count the frames.
     unlimited = header[:21] + (int.from_bytes(header[21:]) | _FLAC_MOST_FRAMES).to_bytes(5)
     part = _part(path, Excerpt(excerpt.start + _FLAC_HEADER_BYTES, excerpt.end, unlimited))
     with _open(path, part.excerpt) as sound:
         frames = sound.skip(part.frames)
-    part = replace(part, frames=frames, truncated=bool(stated) and frames != stated)
-    if frames != stated and _has_frame(part, frames + 2**16):
-        raise damaged(path)
+    part = replace(part, frames=frames, truncated=frames != stated and (stated > 0 or sound.failed))
+    with _open(path, part.excerpt) as sound:
+        if part.truncated and sound.has_frame(frames + 2**16):
+            raise damaged(path)
     # With the true length, the decoder can seek.
     counted = header[:21] + (int.from_bytes(header[21:]) - stated + frames).to_bytes(5)
     return replace(part, excerpt=Excerpt(excerpt.start + _FLAC_HEADER_BYTES, excerpt.end, counted))
@@ -157,15 +171,6 @@ def _ends_as_stated(file: BinaryIO, excerpt: Excerpt, header: bytes, stated: int
     start = max(excerpt.end - largest - 128, excerpt.start)
     tail, code = read_at(file, start, excerpt.end - start), chr(number).encode("utf-8", "surrogatepass")
     return any(tail.startswith(code, sync.end() + 2) for sync in re.finditer(b"\xff\xf8", tail))
-
-
-def _has_frame(part: SoundPart, frame: int) -> bool:
-    with _open(part.path, part.excerpt) as sound:
-        try:
-            sound.seek(frame)
-        except soundfile.LibsndfileError:
-            return False
-    return True
 
 
 @contextmanager

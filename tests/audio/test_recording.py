@@ -168,6 +168,13 @@ def test_damage_that_would_shift_an_mp3_is_refused(saved, mp3, damage):
         read(saved("mp3", damage(mp3)), 4, 4.5)
 
 
+def test_a_damaged_first_page_of_ogg_audio_is_refused(saved):
+    content = encoded("OGG")
+    second = content.index(b"OggS", 4)
+    with pytest.raises(InputError, match="damaged"):
+        read(saved("ogg", patched(content, content.index(b"OggS", second + 4) + 500, bytes(50))))
+
+
 @pytest.mark.parametrize(("suffix", "codec"), [("m4a", "aac"), ("m4a", "alac"), ("aac", "aac")])
 def test_phone_recordings(tmp_path, suffix, codec):
     with av.open(path := tmp_path / f"a.{suffix}", "w") as container:
