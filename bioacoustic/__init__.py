@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bioacoustic.errors import InputError
     from bioacoustic.evaluation.compare import compare
     from bioacoustic.evaluation.results import load_run
+    from bioacoustic.evaluation.tracking import log
     from bioacoustic.inference.detect import detect
     from bioacoustic.inference.evaluate import evaluate
     from bioacoustic.inference.export import export
@@ -41,6 +42,7 @@ _HOMES = {
     "errors": ["InputError"],
     "evaluation.compare": ["compare"],
     "evaluation.results": ["load_run"],
+    "evaluation.tracking": ["log"],
     "inference.detect": ["detect"],
     "inference.evaluate": ["evaluate"],
     "inference.export": ["export"],
@@ -72,5 +74,5 @@ __all__ = [
     "Augmentation", "Classifier", "Context", "Encoder", "Estimator", "Examples", "Frontend", "Head",
     "InputError", "Loss", "Model", "audit", "cache", "check_component", "compare", "components", "detect",
     "download", "embed", "evaluate", "export", "fit", "load_model", "load_plugin", "load_recipe", "load_run",
-    "predict", "recipes", "register", "sweep", "time_mask",
+    "log", "predict", "recipes", "register", "sweep", "time_mask",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 import bioacoustic
 from bioacoustic.errors import InputError
+from bioacoustic.interrupts import interruptible
 from bioacoustic.memory import tune_own_process
 
 app = typer.Typer(
@@ -198,6 +200,21 @@ def compare(
 
 
 @app.command()
+def log(
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="RUN... [KEY=VALUE]...",
+            help="Run folders or a sweep's folder, then settings such as wandb.project=NAME.",
+        ),
+    ],
+) -> None:
+    """Send finished runs to Weights & Biases."""
+    settings = [argument for argument in arguments if "=" in argument and not Path(argument).is_dir()]
+    _finish(bioacoustic.log([argument for argument in arguments if argument not in settings], settings))
+
+
+@app.command()
 def export(
     model: Model,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
@@ -248,7 +265,12 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A legacy code page must not lose a result.
     try:
-        app(prog_name="bioacoustic")
+        with interruptible():
+            app(prog_name="bioacoustic")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (InputError, PermissionError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback for a Ctrl-C while Python shuts down.

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from bioacoustic import console, registry
 from bioacoustic.errors import InputError, import_extra
+from bioacoustic.interrupts import children_ignore_interrupts
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -90,10 +91,15 @@ def _in_order(submit: Callable[[Job], Any], jobs: Iterable[Job], workers: Callab
 def _in_processes(function: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Iterator[Result]:
     spawn = multiprocessing.get_context("spawn")
     theirs, lifeline = spawn.Pipe(duplex=False)
+
+    def submit(job: Job) -> Any:
+        with children_ignore_interrupts():  # The pool starts its processes as jobs arrive.
+            return pool.submit(function, job)
+
     try:
         # The lifeline closes first, so an error or Ctrl-C does not wait for the jobs that are running.
         with theirs, ProcessPoolExecutor(workers, spawn, end_with, (theirs,)) as pool, lifeline:
-            yield from _in_order(lambda job: pool.submit(function, job), jobs, lambda: workers)
+            yield from _in_order(submit, jobs, lambda: workers)
     except BrokenProcessPool:
         raise InputError(
             f"A worker process died. If memory ran out, use fewer --workers. {_RESUME} "

@@ -11,7 +11,7 @@ from pydantic import Field
 from bioacoustic import console, registry
 from bioacoustic.data.inputs.sheets import read_text
 from bioacoustic.errors import InputError, suggest
-from bioacoustic.overrides import Overrides, assign, parse_overrides, parse_yaml
+from bioacoustic.overrides import Overrides, assign, check_wandb_names, merge, parse_overrides, parse_yaml
 from bioacoustic.pipeline.specs import AugmentationSpec, ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
 from bioacoustic.pipeline.specs import check_fit as check_components_fit
 from bioacoustic.settings import DataSettings, Section, SplitSettings, TrainSettings, WandbSettings
@@ -56,8 +56,10 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     """Read a recipe by path or shipped name, apply overrides, and check all that can be without audio."""
     tree = _read_with_parents(find_recipe(recipe), ())
     # Names go first, so that arguments given beside a new name are checked against it.
-    for key, value in sorted(parse_overrides(overrides).items(), key=lambda item: not _is_name(*item)):
-        if _is_name(key, value):
+    for key, value in sorted(
+        parse_overrides(overrides).items(), key=lambda item: not _names_component(*item)
+    ):
+        if _names_component(key, value) and isinstance(value, str):
             _switch_component(tree, key.removesuffix(".name"), value)
         else:
             assign(tree, key, value)
@@ -67,6 +69,7 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     except SettingError as error:
         raise error.within("train.loss") from None
     check_components_fit(loaded.pipeline)
+    check_wandb_names(loaded.wandb)
     for key in ("path", "audio"):
         if path := getattr(loaded.data, key):
             setattr(loaded.data, key, str(Path(path).expanduser().resolve()))
@@ -114,20 +117,12 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> dict[str, Any]
         parent = find_recipe(str(tree.pop("extends")), beside=path.parent)
     except InputError as error:
         raise InputError(f"{path}: extends: {error}") from None
-    return _merge(_read_with_parents(parent, (*children, path.resolve())), tree)
+    return merge(_read_with_parents(parent, (*children, path.resolve())), tree)
 
 
-def _merge(parent: Any, child: Any) -> Any:
-    """The child over the parent. A component under another name starts from its own defaults."""
-    if not (isinstance(parent, dict) and isinstance(child, dict)):
-        return child
-    if "name" in parent and child.get("name", parent["name"]) != parent["name"]:
-        return child
-    return parent | {key: _merge(parent.get(key), value) for key, value in child.items()}
-
-
-def _is_name(key: str, value: Any) -> bool:
-    return key.removesuffix(".name") in (*PIPELINE, "train.loss") and isinstance(value, str)
+def _names_component(key: str, value: Any) -> bool:
+    is_name = isinstance(value, str) or (isinstance(value, dict) and "name" in value)
+    return is_name and key.removesuffix(".name") in (*PIPELINE, "train.loss")
 
 
 def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
@@ -146,6 +141,7 @@ def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
     shared = {
         argument for argument in new.keys() & old.keys() if new[argument].default == old[argument].default
     }
+    assign(tree, key, None)  # Or the arguments would be merged with the old ones.
     assign(tree, key, {argument: before[argument] for argument in shared & before.keys()} | {"name": name})
 
 

@@ -20,13 +20,14 @@ from pydantic import BaseModel, create_model
 from bioacoustic import console
 from bioacoustic.errors import InputError, cause_of, suggest
 from bioacoustic.settings import Section
-from bioacoustic.storage import code_digest
+from bioacoustic.sources import Sources
 from bioacoustic.validation import SettingError, validate
 
 SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
 ENTRY_POINT_GROUP = "bioacoustic.plugins"
 BUILT_IN = "built in"
 _BUILT_IN_MODULE = "bioacoustic.pipeline.built_in"
+_PACKAGE = Path(__file__).parent
 
 Spec = dict[str, Any]
 """A component as a recipe gives it: `name` and its arguments."""
@@ -39,8 +40,20 @@ class Entry:
     name: str
     cls: Any
     origin: str
-    code: str
-    """A digest of the source that the component came with, taken as it was imported."""
+    sources: Sources | None
+    """The files that the component came with, as they were when it was imported."""
+
+    @functools.cached_property
+    def code(self) -> str:
+        """A digest of the component's code."""
+        if self.origin == BUILT_IN:
+            return built_in_code()
+        # Code typed into a notebook or piped to Python has no file to watch, so its cache is not trusted later.
+        return self.sources.code_digest() if self.sources else uuid.uuid4().hex
+
+    def has_code(self, stored: object) -> bool:
+        """Whether the digest in a saved model is of this code. Older models hold one of the files' bytes."""
+        return bool(self.sources and stored == self.sources.bytes_digest()) or stored == self.code
 
     @functools.cached_property
     def schema(self) -> type[BaseModel]:
@@ -77,7 +90,7 @@ def register(name: str) -> Callable[[Class], Class]:
                 f"The {slot} '{name}' from {origin} is already registered ({taken.origin}). "
                 "Give it another name."
             )
-        _entries[slot, name] = Entry(slot, name, cls, origin, _code_of(origin))
+        _entries[slot, name] = Entry(slot, name, cls, origin, _sources_of(origin))
         return cls
 
     return add
@@ -89,23 +102,32 @@ def origin_of(cls: type) -> str:
     return BUILT_IN if package == "bioacoustic" else package
 
 
-def _code_of(origin: str) -> str:
+def _sources_of(origin: str) -> Sources | None:
     if origin == BUILT_IN:
-        return built_in_code()
+        return _own_sources()
     module = sys.modules.get(origin)
-    folders = [folder for folder in getattr(module, "__path__", []) if any(Path(folder).rglob("*.py"))]
+    folders = [Path(folder) for folder in getattr(module, "__path__", []) if any(Path(folder).rglob("*.py"))]
     if folders:
-        return code_digest(*folders)
+        return Sources(*folders)
     file = Path(getattr(module, "__file__", None) or "")
-    # Code typed into a notebook or piped to Python has no file to watch, so its cache is not trusted later.
-    return code_digest(file) if file.is_file() else uuid.uuid4().hex
+    return Sources(file) if file.is_file() else None
+
+
+@functools.cache
+def _own_sources() -> Sources:
+    return Sources(_PACKAGE)
 
 
 @functools.cache
 def built_in_code() -> str:
     """A digest of the package's own code between a file and a feature."""
-    root = Path(__file__).parent
-    return code_digest(root / "audio", root / "pipeline")
+    return _own_sources().code_digest(_PACKAGE / "audio", _PACKAGE / "pipeline")
+
+
+@functools.cache
+def package_code() -> str:
+    """A digest of all the package's code. A run's results depend on reading, training and scoring too."""
+    return _own_sources().code_digest()
 
 
 @contextmanager

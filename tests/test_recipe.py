@@ -149,3 +149,55 @@ def test_a_missing_space_after_a_colon_is_named(tmp_path):
 def test_the_list_of_recipes_heads_both_columns(capsys):
     recipes().show()
     assert capsys.readouterr().out.split()[:2] == ["recipe", "description"]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["data.path=clips", "data={'window': 2}", "data={hop: 1}"],
+        ["data={'window': 2, 'hop': 1}", "data.path=clips", "data={}"],
+        {"data.path": "clips", "data": {"window": 2, "hop": 1}},
+    ],
+)
+def test_a_mapping_is_merged_into_its_section(overrides):
+    assert load_recipe("fast", overrides) == load_recipe(
+        "fast", ["data.path=clips", "data.window=2", "data.hop=1"]
+    )
+
+
+def test_a_mapping_merges_at_any_depth_as_extends_does(tmp_path):
+    for parent, section, mapping in [
+        ("parallel_resnet_lstm", "encoder", "{branches: {lstm: {head: {units: 9}}}}"),
+        ("parallel_resnet_lstm", "encoder", "{branches: {lstm: {head: {name: pool}}}}"),
+        ("parallel_resnet_lstm", "encoder", "{name: parallel, branches: {lstm: null}}"),
+        ("resnet_bigru", "head", "{name: lstm}"),
+        ("resnet_bigru", "head", "{name: gru, units: 9}"),
+        ("fast", "train", "{loss: {name: focal}, epochs: 2}"),
+    ]:
+        child = written(tmp_path, f"extends: {parent}\n{section}: {mapping}")
+        assert load_recipe(parent, [f"{section}={mapping}"]) == load_recipe(child) != load_recipe(parent)
+    assert load_recipe("fast", ["head.units=9", "head={name: gru}"]).head["units"] == 9
+
+
+def test_labels_are_set_as_a_whole_and_may_be_called_none(tmp_path):
+    recipe = written(tmp_path, "extends: fast\ndata: {labels: {a: b}}")
+    data = load_recipe(
+        recipe, ["data.labels={None: x, sp.1: None, name: y}", "data.other_labels='None'"]
+    ).data
+    assert (data.labels, data.other_labels) == ({"None": "x", "sp.1": "None", "name": "y"}, "None")
+    assert load_recipe(recipe, ["data.labels={}"]).data.labels == {}
+
+
+def test_values_are_read_as_a_wandb_agent_writes_them():
+    trial = {
+        "data": {"group": None, "other_labels": "None", "group_pattern": r"(\d+)'\"", "multilabel": True},
+        "data.label": None,
+        "train.patience": None,
+        "train": {"learning_rate": 1e-05, "cache": False},
+        "augment": [{"name": "eq"}],
+        "encoder": {"bands": None},
+    }
+    recipe = load_recipe("crnn", [f"{key}={value}" for key, value in trial.items()])
+    assert recipe == load_recipe("crnn", trial)
+    assert (recipe.data.label, recipe.train.patience, recipe.data.group_pattern) == (None, None, r"(\d+)'\"")
+    assert load_recipe("crnn", ["train={patience: None}"]).train.patience is None

@@ -7,6 +7,9 @@ import pytest
 
 import bioacoustic
 from bioacoustic import InputError, fit, load_plugin, registry
+from bioacoustic.sources import Sources
+from bioacoustic.storage import digest, file_digest
+from bioacoustic.training.experiment import Experiment
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "example_plugin" / "bioacoustic_example.py"
 HEAD = """\
@@ -128,7 +131,7 @@ def test_a_model_says_when_its_plugin_has_changed(small_recipe, capsys):
     run = fit(small_recipe, ["head.name=first"])
     fitted = bioacoustic.load_model(run).fingerprint
     assert "plugin" not in capsys.readouterr().err
-    load_plugin(write_plugin(then="# Edited."))
+    load_plugin(write_plugin(then="EDITED = True"))
     assert bioacoustic.load_model(run).fingerprint != fitted  # So that detect searches again.
     assert "code of the head 'first' has changed" in capsys.readouterr().err
 
@@ -170,3 +173,63 @@ def test_a_script_that_is_piped_to_python_can_register_a_component():
     script = HEAD.format(name="first", kind="float", bands=":")
     done = subprocess.run([sys.executable, "-"], input=script, text=True, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_plugins_digest_ignores_comments_and_docstrings_and_knows_its_older_form():
+    def entry(**options):
+        load_plugin(write_plugin(**options))
+        return registry.lookup("head", "first")
+
+    plain = entry()
+    older = digest([file_digest(Path("mine.py"))])
+    assert plain.has_code(older) and plain.has_code(plain.code)
+    assert entry(then='# A comment.\n\n"""A docstring."""').code == plain.code
+    edited = [entry(bands=bands) for bands in (":0", ":1", ":True", ":None", ":'1'")]
+    assert len({one.code for one in [plain, *edited]}) == 6
+    assert not edited[0].has_code(older) and not edited[0].has_code(plain.code)
+
+
+def test_training_code_is_part_of_a_runs_code_but_not_of_the_features(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(registry, "_own_sources", lambda: Sources(tmp_path))
+    seen = []
+    for folder in ("pipeline", "training", "data"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "code.py").write_bytes(b"x = 1")
+        seen.append((registry.built_in_code.__wrapped__(), registry.package_code.__wrapped__()))
+    assert [len(set(digests)) for digests in zip(*seen, strict=True)] == [1, 3]
+
+
+PARTLY_FROZEN = """\
+import torch
+from bioacoustic import Encoder, register
+
+@register("partly")
+class Partly(Encoder):
+    def __init__(self, context, power: int = 1):
+        super().__init__(context)
+        self.power, self.gain = power, torch.nn.Parameter(torch.ones(1))
+        self.register_buffer("mix", torch.randn(context.width, context.width))
+
+    def frozen_part(self, batch):
+        return [batch._replace(values=self.mix @ batch.values**self.power)]
+
+    def learning_part(self, streams):
+        return streams[0]._replace(values=streams[0].values * self.gain)
+
+    def forward(self, features, lengths):
+        return (self.gain * (self.mix @ features**self.power)).transpose(1, 2), lengths
+"""
+
+
+@pytest.mark.parametrize("base", ["", "class Encoder(Encoder):\n    def frozen_state(self): return 1\n"])
+def test_a_partly_frozen_plugin_never_gets_another_settings_features(small_recipe, base):
+    Path("partly.py").write_text(PARTLY_FROZEN.replace("@register", f"{base}@register"), encoding="utf-8")
+    load_plugin("partly.py")
+    for setting in ("seed=0", "encoder.power=2", "seed=1"):
+        experiment = Experiment.prepare(
+            bioacoustic.load_recipe(small_recipe, ["encoder.name=partly", setting])
+        )
+        features, first = experiment.features, np.arange(1)
+        (cached,), (computed,) = features.streams(first), experiment.blank.frozen(features.waves(first))
+        np.testing.assert_allclose(cached.values, computed.values, rtol=0.01, atol=0.5)

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
 from bioacoustic.evaluation.drawing import BLUE, DPI, GREY, ORANGE, canvas, shortened
 from bioacoustic.evaluation.sounds import PICTURE_WIDTH, Picture
@@ -80,18 +79,20 @@ def confusion(metrics: dict[str, Any], limit: int) -> Figure:
 
 
 def class_sounds(pictures: dict[str, Picture]) -> Figure:
-    """A waveform above a spectrogram for each class, pasted into one image because many axes are slow."""
+    """A waveform above a spectrogram for each class, all in one axes because many axes are slow."""
     columns = min(len(pictures), max(4, round(math.sqrt(len(pictures) / 2))))
     title, gap = 44, 16
     width = PICTURE_WIDTH + gap
     height = next(iter(pictures.values())).image.height + title + gap
-    sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), "white")
-    figure, axes = canvas(sheet.width / 100, sheet.height / 100)
+    sheet_width, sheet_height = columns * width, math.ceil(len(pictures) / columns) * height
+    figure, axes = canvas(sheet_width / 100, sheet_height / 100)
     figure.set_dpi(100)
+    axes.set(xlim=(0, sheet_width), ylim=(sheet_height, 0))
     for index, (name, picture) in enumerate(pictures.items()):
-        left, top = index % columns * width + gap // 2, index // columns * height
-        sheet.paste(picture.image, (left, top + title))
-        axes.text(left, top + title - 4, f"{shortened(name)}\n{picture.extent}", va="bottom", size=10)
-    axes.imshow(sheet, interpolation="nearest")
+        left, top = index % columns * width + gap // 2, index // columns * height + title
+        # An image for each class: matplotlib takes over 100 bytes a pixel to draw one.
+        extent = left, left + picture.image.width, top + picture.image.height, top
+        axes.imshow(picture.image, extent=extent, aspect="auto", interpolation="nearest")
+        axes.text(left, top - 4, f"{shortened(name)}\n{picture.extent}", va="bottom", size=10)
     axes.set_axis_off()
     return figure

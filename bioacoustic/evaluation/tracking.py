@@ -1,23 +1,32 @@
 """Replaying a finished run into Weights & Biases: a run for each fold and a summary run, in one group."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bioacoustic.console import note
+from bioacoustic.console import note, say
+from bioacoustic.data.inputs.load import load_clips
+from bioacoustic.errors import InputError, cause_of, listing
 from bioacoustic.evaluation import sounds
 from bioacoustic.evaluation.metrics import score_names
-from bioacoustic.evaluation.results import RunResult, describe_rows, worst_mistakes
+from bioacoustic.evaluation.results import RunResult, describe_rows, is_run, load_run, worst_mistakes
 from bioacoustic.evaluation.sharing import PathHider
 from bioacoustic.evaluation.summary import clip_name, dispute
+from bioacoustic.overrides import Overrides, assign, check_wandb_names, parse_overrides
+from bioacoustic.settings import DataSettings, WandbSettings
 from bioacoustic.storage import digest
+from bioacoustic.validation import SettingError, validate
 
 MAX_PREDICTION_ROWS = 10_000
+FINISH_SECONDS = 120.0
+"""How long a run may take to upload, unless WANDB_FINISH_TIMEOUT says otherwise."""
 
 # The client would otherwise also send the code, git state, packages, command line, host and terminal.
 _PRIVATE = {
@@ -36,36 +45,117 @@ _ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": "", "WANDB_SIL
 _AGENT_SETTINGS = ("run_id", "sweep_id", "sweep_param_path")
 
 
+@dataclass(frozen=True)
+class Logged:
+    places: dict[Path, str]
+    """For each run folder, its address at W&B or how to upload it."""
+
+    def show(self) -> None:
+        for folder, place in self.places.items():
+            say(f"{folder}: {place}")
+
+
+def log(runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], overrides: Overrides = ()) -> Logged:
+    """Send finished runs, or those in a sweep's folder, to Weights & Biases.
+
+    `overrides` are `wandb.` settings, such as `wandb.project=NAME`. The others are as in each run's recipe.
+    """
+    given, folders = parse_overrides(overrides), {}
+    for key in given:
+        if key.partition(".")[0] != "wandb":
+            raise SettingError(key, "only `wandb.` settings apply here, such as wandb.project.")
+    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        path = Path(run).expanduser()
+        inside = [] if is_run(path) else sorted(filter(is_run, path.glob("*")))
+        folders |= {folder.resolve(): folder for folder in inside or [path]}
+    if not folders:
+        raise InputError("Name the run folders to log, or a sweep's folder.")
+    results = [
+        _ready_to_log(folder, given) for folder in folders.values()
+    ]  # Nothing is sent if one is refused.
+    places: dict[Path, str] = {}
+    for result in results:
+        try:
+            places[result.folder] = _send(result, may_go_offline=False)
+        except Exception as error:
+            sent = f" These were logged: {listing(places, limit=30)}." if places else ""
+            raise InputError(
+                f"Logging {result.folder} to W&B failed ({cause_of(error)}). "
+                f"With WANDB_MODE=offline it is written to disk, to upload later.{sent}"
+            ) from error
+    return Logged(places)
+
+
+def _ready_to_log(folder: Path, overrides: dict[str, Any]) -> RunResult:
+    result = load_run(folder)
+    # Only the one who logs can ask for audio or the model to be uploaded.
+    tree = {"wandb": (result.recipe.get("wandb") or {}) | {"upload_audio": False, "upload_model": False}}
+    for key, value in overrides.items():
+        assign(tree, key, value)
+    chosen = validate(WandbSettings, tree["wandb"], "wandb")
+    if not chosen.project:
+        raise SettingError("wandb.project", f"{folder} names no project. Add wandb.project=NAME.")
+    check_wandb_names(chosen)
+    if chosen.upload_model and not (folder / "model").is_dir():
+        raise SettingError("wandb.upload_model", f"{folder} holds no model.")
+    if chosen.upload_audio:
+        _find_audio(result)
+    return replace(result, recipe=result.recipe | {"wandb": chosen.model_dump()})
+
+
+def _find_audio(result: RunResult) -> None:
+    """Add each clip's path to the predictions. The run folder keeps only the files' names."""
+    try:
+        clips, _ = load_clips(validate(DataSettings, result.recipe["data"], "data"))
+    except InputError as error:
+        raise SettingError("wandb.upload_audio", f"this needs the data of {result.folder}. {error}") from None
+    table = result.predictions.table
+    table["path"] = table["file"].map(dict(zip(clips.table["file"], clips.table["path"], strict=True)))
+    if len(gone := table["file"][table["path"].isna()].unique()):
+        raise SettingError(
+            "wandb.upload_audio", f"the data of {result.folder} no longer have {listing(gone)}."
+        )
+
+
 def log_to_wandb(result: RunResult) -> None:
     """Log a run whose folder is complete, if its recipe names a project. A failure is only a note."""
     if not result.recipe["wandb"]["project"]:
         return
     try:
-        with _environment(_ENVIRONMENT):
-            _log_online_or_offline(result)
+        if place := _send(result, may_go_offline=True):
+            note(place)
     except Exception as error:  # Whatever went wrong there, the run itself is done.
-        note(f"Logging to W&B failed ({error}). The run is safe in {result.folder}.")
+        note(
+            f"Logging to W&B failed ({error}). The run is safe in {result.folder}. "
+            f'To try again: bioacoustic log "{result.folder}"'
+        )
 
 
-def _log_online_or_offline(result: RunResult) -> None:
-    import wandb
+def _send(result: RunResult, may_go_offline: bool) -> str:
+    """Log one run, and say where it went. `may_go_offline`: W&B being out of reach or disabled is no error."""
+    with _environment(_ENVIRONMENT):
+        import wandb
 
-    mode = wandb.setup().settings.mode
-    if mode == "disabled":
-        return
-    if mode != "offline":
-        try:
-            if wandb.run or wandb.login(prompt=False, verify=False):
-                note(f"Logged to W&B: {_replay(result, 'online')}")
-                return
-            note("No W&B key was found; `wandb login` stores one.")
-        except wandb.Error as error:
-            note(f"W&B could not be reached ({error}).")
-    folder = result.folder.resolve() / "wandb"
-    # Tables and artifacts wait in the data folder until they are synced.
-    with _environment({"WANDB_DATA_DIR": str(folder)}):
-        _replay(result, "offline")
-    note(f'Logged to W&B offline. To upload: wandb sync "{folder}"')
+        mode = wandb.setup().settings.mode
+        if mode == "disabled":
+            if may_go_offline:
+                return ""
+            raise InputError("W&B is disabled, by WANDB_MODE or `wandb disabled`")
+        if mode != "offline":
+            try:
+                if wandb.run or wandb.login(prompt=False, verify=False):
+                    return f"Logged to W&B: {_replay(result, 'online')}"
+                problem = "No W&B key was found; `wandb login` stores one"
+            except wandb.Error as error:
+                problem = f"W&B could not be reached ({error})"
+            if not may_go_offline:
+                raise InputError(problem)
+            note(f"{problem}.")
+        folder = result.folder.resolve() / "wandb"
+        # Tables and artifacts wait in the data folder until they are synced.
+        with _environment({"WANDB_DATA_DIR": str(folder)}):
+            _replay(result, "offline")
+        return f'Logged to W&B offline. To upload: wandb sync "{folder}"'
 
 
 def _replay(result: RunResult, mode: str) -> str | None:
@@ -91,13 +181,15 @@ def _replay(result: RunResult, mode: str) -> str | None:
         return None if mode == "offline" else run.url
 
 
-def _start(result: RunResult, mode: str, job_type: str, name: str, config: dict[str, Any]) -> Any:
+@contextmanager
+def _start(result: RunResult, mode: str, job_type: str, name: str, config: dict[str, Any]) -> Iterator[Any]:
     import wandb
 
     chosen, fingerprint = result.recipe["wandb"], result.metrics["fingerprint"]
     # An agent has already chosen the project and entity, and the client reads them itself.
     place = {} if "WANDB_SWEEP_ID" in os.environ else {key: chosen[key] for key in ("project", "entity")}
-    return wandb.init(
+    limit = wandb.setup().settings.finish_timeout or FINISH_SECONDS
+    run = wandb.init(
         **place,
         name=name,
         group=chosen["group"]
@@ -108,8 +200,22 @@ def _start(result: RunResult, mode: str, job_type: str, name: str, config: dict[
         dir=result.folder,
         mode=mode,
         reinit="create_new",
-        settings=wandb.Settings(init_timeout=30, **_PRIVATE),
+        settings=wandb.Settings(
+            init_timeout=30, finish_timeout=limit, finish_timeout_raises=True, **_PRIVATE
+        ),
     )
+    exit_code = 1
+    try:  # The run's own `with` would print a traceback, also for Ctrl-C.
+        yield run
+        exit_code = 0
+    finally:
+        try:
+            run.finish(exit_code)
+        except TimeoutError:
+            if exit_code == 0:
+                raise InputError(
+                    f"the upload did not end within {limit:g} s; WANDB_FINISH_TIMEOUT sets that limit"
+                ) from None
 
 
 def _scores(metrics: dict[str, Any]) -> dict[str, float]:

@@ -43,8 +43,8 @@ class Component(nn.Module):
     """A step of the pipeline.
 
     It is frozen unless it has parameters that require gradients or overrides `adapt`. Most components
-    write only `__init__` and `forward`. One that is partly frozen also overrides `frozen_part`,
-    `learning_part` and `frozen_state`, so that the frozen part is cached.
+    write only `__init__` and `forward`. One that is partly frozen also overrides `frozen_part` and
+    `learning_part`, so that the frozen part is cached.
     """
 
     slot: ClassVar[str]
@@ -81,8 +81,12 @@ class Component(nn.Module):
         return self.step(streams[0])
 
     def frozen_state(self) -> Any:
-        """What the frozen work depends on besides arguments and code. None if there is no such work."""
-        return None if self.learns else weights_digest(self)
+        """What the frozen work depends on besides arguments and code. None if there is no such work.
+
+        By default that is every weight. Naming fewer lets runs with different seeds share the cache.
+        """
+        partly_frozen = type(self).frozen_part is not Component.frozen_part
+        return weights_digest(self) if partly_frozen or not self.learns else None
 
 
 def weights_digest(module: nn.Module) -> str:

@@ -11,6 +11,7 @@ from torch import nn
 
 from bioacoustic import registry
 from bioacoustic.pipeline.base import Batches, Component, Context, Frontend
+from bioacoustic.pipeline.batch_norm import allow_single_values
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.registry import Spec
 from bioacoustic.validation import SettingError
@@ -37,6 +38,8 @@ class Chain(nn.Module):
                 component = registry.create(slot, spec, context).eval()
             except SettingError as error:
                 raise error.within(slot) from None
+            if component.learns:
+                allow_single_values(component)
             self.contexts[slot] = context
             self.add_module(slot, component)
             with torch.no_grad():
@@ -94,13 +97,22 @@ class Chain(nn.Module):
         """Everything that `frozen` depends on: arguments, code and weights."""
         state = []
         for (slot, spec), part in zip(self.specs.items(), self.parts[: self.cut + 1], strict=False):
-            if (weights := part.frozen_state()) is not None:
+            weights = part.frozen_state()
+            if _outgrew_frozen_state(type(part)):
+                weights = [weights, Component.frozen_state(part)]
+            if weights is not None:
                 state.append([spec, registry.lookup(slot, spec["name"]).code, weights])
         return state
 
     def save_files(self, folder: Path) -> None:
         for slot, part in zip(self.specs, self.parts, strict=True):
             part.save_files(folder / slot)
+
+
+def _outgrew_frozen_state(cls: type) -> bool:
+    """Whether a subclass has its own `frozen_part`, of which the `frozen_state` that it inherits knows nothing."""
+    owner = next(vars(base) for base in cls.__mro__ if {"frozen_part", "frozen_state"} & vars(base).keys())
+    return "frozen_state" not in owner
 
 
 def probe_batch(context: Context) -> Padded:

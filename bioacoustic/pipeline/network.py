@@ -1,5 +1,6 @@
 """The whole pipeline, from windows of audio to calibrated class scores."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bioacoustic import console
 from bioacoustic.errors import InputError
 from bioacoustic.memory import keep_freed_memory
 from bioacoustic.pipeline.base import Component, Context, weights_digest
 from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.cuda import missing_kernels
 from bioacoustic.pipeline.encoders.pretrained import Pretrained
 from bioacoustic.pipeline.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.padding import Padded, Streams, pad
@@ -145,6 +148,11 @@ def choose_device(name: str = "auto") -> torch.device:
     key = "train.device"
     if name == "auto":
         key, name = "BIOACOUSTIC_DEVICE", os.environ.get("BIOACOUSTIC_DEVICE") or "auto"
+    if name in ("auto", "cuda") and torch.cuda.is_available() and (problem := missing_kernels()):
+        if name == "cuda":
+            raise InputError(f"{key}: {problem} Or use auto or cpu.")
+        _note_once(f"Note: Using the CPU, because {problem}")
+        name = "cpu"
     if name == "auto":
         name = next(kind for kind, available in present.items() if available())
     if name not in present or not present[name]():
@@ -153,3 +161,8 @@ def choose_device(name: str = "auto") -> torch.device:
         # TF32 convolutions round to three digits, and differently for each batch shape.
         torch.backends.cudnn.allow_tf32 = False
     return torch.device(name)
+
+
+@functools.cache
+def _note_once(text: str) -> None:
+    console.note(text)

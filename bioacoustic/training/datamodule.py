@@ -68,6 +68,8 @@ class FoldDataModule(lightning.LightningDataModule):
             for pool in pools
             for batch in in_batches(pool[np.argsort(sizes[pool], kind="stable")], size)
         ]
+        if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:  # Batch norm needs two rows.
+            batches[-2:] = [np.concatenate(batches[-2:])]
         picks = [batches[place] for place in random.permutation(len(batches))]
         return _loader(
             _Batches(self.experiment, self._own_share(picks), windows, weights, bool(recipe.augment))

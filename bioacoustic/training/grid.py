@@ -12,7 +12,7 @@ from typing import Any
 
 from bioacoustic.data.inputs.recordings import is_annotated
 from bioacoustic.errors import InputError
-from bioacoustic.overrides import TEXT_KEYS, parse_value, split_override
+from bioacoustic.overrides import TEXT_KEYS, parse_overrides, parse_value, split_override
 from bioacoustic.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.storage import digest
 from bioacoustic.validation import SettingError
@@ -101,7 +101,7 @@ class Space:
 
     def trial(self, point: Point) -> Trial:
         """The recipe at this point, without the settings that its components do not have."""
-        overrides = {key: value for key, value in point.items() if key != RECIPE}
+        overrides = parse_overrides({key: value for key, value in point.items() if key != RECIPE})
         while True:
             try:
                 recipe = load_recipe(self.recipes[point[RECIPE]], overrides)
@@ -117,7 +117,8 @@ class Space:
                     del overrides[key]
                     self._absent.setdefault(key, error)
         self._applied.update(overrides)
-        varied = {key: point[key] for key in self.varied if key == RECIPE or key in overrides}
+        applied = [f"{key}." for key in (RECIPE, *overrides)]
+        varied = {key: point[key] for key in self.varied if any(k.startswith(f"{key}.") for k in applied)}
         return Trial(self._folder_name(point[RECIPE], varied), recipe, varied)
 
     def _levels(self) -> list[list[Any]]:

@@ -14,6 +14,7 @@ from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.evaluation.sweep_plot import plot_sweep
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import load_model
+from bioacoustic.interrupts import interruptible
 from bioacoustic.recipe import Recipe
 from bioacoustic.storage import digest, write_json
 from bioacoustic.training.experiment import Experiment
@@ -56,6 +57,7 @@ class Sweep:
             console.say(f"Plot: {self.folder / PLOT}")
 
 
+@interruptible()
 def sweep(
     recipes: str | Path | Iterable[str | Path],
     settings: Iterable[str] | Mapping[str, Any] = (),
@@ -86,7 +88,7 @@ def sweep(
 
     experiment = Experiment.on_data(planned[0].recipe)  # A fault in the data is told once, not by each trial.
     plan = [trial.recipe.model_dump(mode="json") for trial in planned]
-    identity = digest(plan, experiment.fingerprint, registry.code_by_origin())
+    identity = digest(plan, experiment.fingerprint, registry.package_code(), registry.code_by_origin())
     folder = default_folder("sweep", identity, _stored_identity) if out is None else Path(out).expanduser()
     _claim(folder, identity)
     runs = _Runs(folder, space, workers, cluster)

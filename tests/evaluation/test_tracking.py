@@ -3,16 +3,20 @@
 import json
 import os
 import select
+import shutil
 import socket
 import struct
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
 from PIL import Image
 
+from bioacoustic import InputError, cli, load_recipe, log
 from bioacoustic.evaluation.tracking import log_to_wandb
 
 SECRET = "a-secret-of-the-users"
@@ -192,8 +196,6 @@ def test_without_a_project_the_client_is_not_even_imported(finished, monkeypatch
 def test_the_sweep_file_gives_a_command_that_fit_accepts(wandb):
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-    from bioacoustic.recipe import load_recipe
-
     sweep = yaml.safe_load((Path(__file__).parents[2] / "docs" / "wandb-sweep.yaml").read_bytes())
     trial = {
         key: {"value": choice["values"][0] if "values" in choice else choice["min"]}
@@ -204,3 +206,74 @@ def test_the_sweep_file_gives_a_command_that_fit_accepts(wandb):
     loaded = load_recipe(recipe, [*fixed, *create_sweep_command_args({"args": trial})["args_no_hyphens"]])
     assert loaded.wandb.project
     assert loaded.train.learning_rate == sweep["parameters"]["train.learning_rate"]["min"]
+
+
+def test_log_sends_a_stored_run_with_its_audio_when_asked(wandb, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1", tmp_path / "lr=1")
+    settings = ["wandb.project=old", "wandb={'tags': ['a'], 'upload_audio': True}"]
+    assert not cli.app(["log", str(folder), *settings], standalone_mode=False)
+    assert "wandb sync" in capsys.readouterr().out
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    runs = read_back(folder)
+    summary = runs[metrics["name"]]
+    assert len(runs) == len(metrics["folds"]) + 1
+    assert (summary.run.project, list(summary.run.tags)) == ("old", ["a"])
+    assert summary.summary["score"] == metrics["accuracy"] and summary.summary["mistakes.count"]
+
+
+def test_log_takes_a_sweeps_folder_and_uploads_nothing_unasked(
+    wandb, tmp_path, make_predictions, make_run, monkeypatch
+):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in "ab":
+        stored = {"wandb": {"project": "stored", "upload_audio": True}}
+        make_run(tmp_path / "sweep" / name, make_predictions(folds=2), recipe=stored)
+    with pytest.raises(InputError, match="absent is not a finished run"):
+        log([tmp_path / "sweep", tmp_path / "absent"])
+    assert not list(tmp_path.glob("sweep/*/wandb"))
+    assert [folder.name for folder in log(tmp_path / "sweep").places] == ["a", "b"]
+    summary = read_back(tmp_path / "sweep" / "b")["b"]
+    assert summary.run.project == "stored" and "mistakes.count" not in summary.summary
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ([], "names no project"),
+        (["wandb.project=a/b"], "does not allow '/'"),
+        (["seed=1"], "only `wandb.` settings"),
+        (["wandb.project=birds"], "No W&B key"),
+    ],
+)
+def test_for_log_a_failure_is_an_error(wandb, finished, settings, message):
+    result = finished()
+    with pytest.raises(InputError, match=message):
+        log(result, settings)
+    assert not read_back(result.folder)
+
+
+@pytest.mark.parametrize(
+    ("project", "tag"),
+    [("a b-é_" + "x" * 122, "t" * 64), ("x" * 129, "t"), ("p", ""), ("p", "t" * 65)]
+    + [(f"a{mark}b", "t") for mark in "/\\#?%:"],
+    ids=range(10),
+)
+def test_a_recipe_refuses_the_names_that_the_client_would(wandb, small_recipe, project, tag):
+    try:
+        wandb.Settings(project=project, run_tags=[tag])
+        outcome = nullcontext()
+    except (ValueError, wandb.Error):
+        outcome = pytest.raises(InputError, match=r"^wandb\.(project|tags)")
+    with outcome:
+        load_recipe(small_recipe, {"wandb.project": project, "wandb.tags": [tag]})
+
+
+def test_finishing_has_a_time_limit(wandb, finished, monkeypatch, capfd):
+    monkeypatch.setattr(wandb, "login", lambda **_: True)
+    monkeypatch.setattr(wandb, "init", init := Mock())
+    init.return_value.finish.side_effect = TimeoutError
+    log_to_wandb(finished(project="birds"))
+    settings = init.call_args.kwargs["settings"]
+    assert (init.call_count, settings.finish_timeout, settings.finish_timeout_raises) == (1, 120, True)
+    assert "did not end within 120 s" in capfd.readouterr().err

@@ -1,3 +1,4 @@
+import copy
 import json
 import sys
 from dataclasses import replace
@@ -245,3 +246,14 @@ def test_a_weights_file_cannot_run_code(tmp_path):
     with pytest.raises(InputError, match="could not be read"):
         registry.create("encoder", spec, CONTEXT)
     assert not (tmp_path / "ran").exists()
+
+
+def test_batch_norm_trains_on_a_single_value_with_its_running_statistics():
+    tiny = [UNTRAINED, "encoder.model=test_resnet", "encoder.stage=4", "frontend.bands=32"]
+    network = copy.deepcopy(build("crnn", *tiny, "encoder.trainable=last_conv")).train()
+    *_, norm = (layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d))
+    before, waves = norm.running_mean.clone(), torch.randn(2, 1, 1000)
+    network.embed(network.frozen(full(waves[:1]))).sum().backward()
+    assert norm.training and norm.weight.grad.any() and torch.equal(norm.running_mean, before)
+    network.embed(network.frozen(full(waves)))
+    assert not torch.equal(norm.running_mean, before)

@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import safetensors.torch
 import torch
+import torchaudio
 import transformers
 from huggingface_hub import hf_hub_download
 
@@ -247,9 +249,33 @@ def test_transformers_refuses_what_cannot_work(tiny_ast, tmp_path):
             encoder("transformers", model=str(folder), **arguments)
 
     refused("layer: .* has 2 layers", {}, layer=3)
-    refused(r"lacks \d+ of its weights", {"num_hidden_layers": 3})
+    refused(r"matches \d+ of the \d+ tensors", {"num_hidden_layers": 3})
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')", encoding="utf-8")
     refused("could not be loaded", {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
     assert not (tmp_path / "ran").exists()
     (folder / "model.safetensors").unlink()
     refused("could not be loaded .* safetensors weights", {})
+
+
+def test_transformers_takes_a_prefixed_checkpoint_and_counts_a_partial_one(tiny_ast, tmp_path, capsys):
+    folder = shutil.copytree(tiny_ast, tmp_path / "copy")
+    state = safetensors.torch.load_file(tiny_ast / "model.safetensors")
+
+    def loaded(tensors):
+        safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+        return encoder("transformers", model=str(folder)).state_dict()
+
+    prefixed = loaded({f"module.{name}": value for name, value in state.items()})
+    assert f"{len(state)} of the {len(state)} tensors" in capsys.readouterr().err
+    torch.testing.assert_close(prefixed, encoder("transformers", model=str(tiny_ast)).state_dict())
+    with pytest.raises(InputError, match=f"{len(state) - 1} of the {len(state)} tensors.*layernorm.bias"):
+        loaded(state | {"layernorm.bias": torch.zeros(3)})
+    with pytest.raises(InputError, match=f" 0 of the {len(state)} tensors"):
+        loaded({"other": torch.zeros(3)})
+
+
+@pytest.mark.parametrize(("up", "down"), [(1, 3), (2, 1), (320, 441), (441, 160)])
+def test_the_resampler_is_torchaudios_kaiser_filter(up, down):
+    waves = torch.tensor(noise(3000))[None]
+    theirs = torchaudio.functional.resample(waves.double(), down, up, 32, 0.95, "sinc_interp_kaiser")
+    np.testing.assert_allclose(Resampler(up / down)(waves), theirs, atol=1e-6)

@@ -80,3 +80,12 @@ def test_a_search_spreads_over_decades_and_learns_from_scores_and_failures(small
     points = searched(small_recipe, 60)
     assert sum(point["classifier.alpha"] < 1 for point in points[:8]) >= 2
     assert sum(p["head.name"] == "pool" and abs(p["frontend.bands"] - 30) <= 4 for p in points[30:]) >= 12
+
+
+def test_mappings_are_merged_and_none_is_null(small_recipe, tones):
+    settings = ["data={'window': 0.5, 'hop': None},{'window': 1}", "train.patience=None,2"]
+    trials = Space([small_recipe], settings).grid()
+    assert len({trial.name for trial in trials}) == 4
+    assert {(t.recipe.data.path, t.recipe.data.window, t.recipe.train.patience) for t in trials} == {
+        (str(tones), window, patience) for window in (0.5, 1) for patience in (None, 2)
+    }

@@ -37,3 +37,10 @@ def test_loading_ahead_as_for_a_gpu_trains_the_same_network(small_recipe, tmp_pa
     plain = weights()
     monkeypatch.setattr(datamodule, "DataLoader", datamodule.PrefetchingLoader)
     assert weights() == plain != experiment.blank.weights()
+
+
+@pytest.mark.parametrize(("rows", "size", "expected"), [(9, 8, [9]), (9, 2, [2, 2, 2, 3]), (3, 1, [1, 1, 1])])
+def test_a_last_window_joins_the_batch_before_it(small_recipe, rows, size, expected):
+    experiment = Experiment.prepare(load_recipe(small_recipe, ["data.window=2", f"train.batch_size={size}"]))
+    loader = datamodule.FoldDataModule(experiment, np.arange(rows), np.arange(0)).train_dataloader()
+    assert sorted(len(batch.targets) for batch in loader) == expected

@@ -75,6 +75,13 @@ class Timm(Encoder):
                 module.eval()
         return self
 
+    def _apply(self, *arguments: Any, **options: Any) -> "Timm":
+        """Every move to another device comes through here."""
+        super()._apply(*arguments, **options)
+        if any(map(_must_be_contiguous, self.tuned.parameters())):
+            self.tuned.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        return self
+
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         sequence, steps = self.learning_part(self.frozen_part(Padded(features, lengths)))
         return sequence.transpose(1, 2), steps
@@ -95,6 +102,8 @@ class Timm(Encoder):
         return Padded(zero_padding(*maps), maps.lengths)
 
     def _finish(self, *crossing: Tensor) -> list[Tensor]:
+        if any(map(_must_be_contiguous, self.tuned.parameters())):
+            crossing = tuple(maps.clone(memory_format=torch.contiguous_format) for maps in crossing)
         (maps,) = self.tuned(*crossing)
         maps = maps.permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
         height = maps.shape[2]
@@ -114,6 +123,11 @@ class Timm(Encoder):
             write_json(folder / _LAYERS, parts)
 
 
+def _must_be_contiguous(trained: Tensor) -> bool:
+    """On Apple's GPUs, older versions of torch give batch norm wrong gradients in channels-last."""
+    return trained.is_mps
+
+
 def _read_layers(path: Path) -> tuple[fx.GraphModule, fx.GraphModule]:
     parts = read_json(path)
     try:
@@ -126,7 +140,9 @@ def _read_layers(path: Path) -> tuple[fx.GraphModule, fx.GraphModule]:
 def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None) -> tuple[Any, str]:
     """The network as a graph that ends at `stage`, and the module that ends the stage before."""
     options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,)}
-    network = create_network(model, pretrained, weights, **options)
+    network = create_network(
+        model, pretrained, weights, lambda built: built.graph_module.state_dict(), **options
+    )
     stages = network.feature_info.info
     strides = {info["reduction"] for info in stages}
     if len(strides) == 1 or getattr(network, "output_fmt", "NCHW") != "NCHW":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -13,8 +14,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from bioacoustic import console
 from bioacoustic.errors import first_line, import_extra
 from bioacoustic.pipeline.base import Context, Signal
+from bioacoustic.pipeline.encoders.checkpoints import likeliest_prefixes
 from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_text
@@ -122,15 +125,37 @@ def _load(model: str, revision: str | None, layer: int | None, saved: Path | Non
         config.num_hidden_layers = layer
     # Neither a decoder nor the masking of pretraining is used, and checkpoints may lack their weights.
     config.update({"decoder_layers": 0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
-    with _loading(library, source):
-        if saved:
+    if saved:
+        with _loading(library, source):
             return extractor, library.AutoModel.from_config(config, **_PLAIN).float()
-        network, report = library.AutoModel.from_pretrained(
-            source, config=config, use_safetensors=True, output_loading_info=True, **where, **_PLAIN
+    return extractor, _with_weights(library, source, config=config, revision=revision)
+
+
+def _with_weights(library: Any, source: str, **options: Any) -> Any:
+    """The network, if every tensor that is used comes from the checkpoint."""
+    options |= {
+        "use_safetensors": True,
+        "output_loading_info": True,
+        "ignore_mismatched_sizes": True,
+        **_PLAIN,
+    }
+    with _loading(library, source):
+        network, report = library.AutoModel.from_pretrained(source, **options)
+        prefix, *rivals = likeliest_prefixes(report["unexpected_keys"], set(report["missing_keys"]))
+        if prefix and not rivals:
+            renaming = {f"^{re.escape(prefix)}": ""}
+            network, report = library.AutoModel.from_pretrained(source, key_mapping=renaming, **options)
+    used = [name for name in network.state_dict() if not name.startswith("decoder.")]
+    unfit = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    missing = [name for name in used if name in unfit]
+    count = f"matches {len(used) - len(missing)} of the {len(used)} tensors that are used"
+    if missing:
+        raise SettingError(
+            "model", f"the checkpoint of '{source}' {count}. {missing[0]} is missing or has another shape."
         )
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("decoder.")):
-        raise SettingError("model", f"'{model}' lacks {len(missing)} of its weights, such as {missing[0]}.")
-    return extractor, network
+    if prefix:
+        console.note(f"Note: The checkpoint of '{source}' {count}, under the prefix '{prefix}'.")
+    return network
 
 
 @contextmanager

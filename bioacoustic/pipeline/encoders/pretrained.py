@@ -1,10 +1,10 @@
 """What encoders share that wrap a frozen audio model with a sample rate and a window of its own."""
 
+import math
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import torch
-import torchaudio
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,6 +16,9 @@ from bioacoustic.validation import SettingError
 
 Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto"]
 Seconds = Annotated[float, Field(ge=0.1, le=60)]
+
+# Saved models depend on these.
+_ZERO_CROSSINGS, _ROLLOFF, _KAISER_BETA = 32, 0.95, 14.769656459379492
 
 
 class Pretrained(Encoder):
@@ -66,7 +69,7 @@ class Pretrained(Encoder):
 
 
 class Resampler(nn.Module):
-    """torchaudio's filter, applied so that it exports for any length. `ratio` is samples out per sample in."""
+    """A Kaiser-windowed sinc filter that exports for any length. `ratio` is samples out per sample in."""
 
     kernel: Tensor
 
@@ -76,9 +79,13 @@ class Resampler(nn.Module):
         near = Fraction(min(ratio, 1 / ratio)).limit_denominator(max(1000, round(ratio + 1 / ratio)))
         self.up, self.down = (near if ratio < 1 else 1 / near).as_integer_ratio()
         if self.up != self.down:
-            design = torchaudio.transforms.Resample(self.down, self.up, "sinc_interp_kaiser", 32, 0.95)
-            self.reach = design.width
-            self.register_buffer("kernel", design.kernel, persistent=False)
+            cutoff = _ROLLOFF * min(1, self.up / self.down)  # As a share of the input's Nyquist frequency.
+            self.reach = math.ceil(_ZERO_CROSSINGS / cutoff)
+            # A row for each of the `up` output samples that `down` input samples give.
+            outputs = torch.arange(self.up, dtype=torch.float64)[:, None] * self.down / self.up
+            distances = torch.arange(-self.reach, self.reach + self.down) - outputs
+            kernel = cutoff * _windowed_sinc(cutoff * distances)
+            self.register_buffer("kernel", kernel[:, None].float(), persistent=False)
 
     def length(self, samples: int) -> int:
         return _ceiling(samples * self.up, self.down)
@@ -89,6 +96,12 @@ class Resampler(nn.Module):
         edged = functional.pad(waves[:, None], (self.reach, self.reach + self.down))
         phases = functional.conv1d(edged, self.kernel, stride=self.down)
         return phases.transpose(1, 2).flatten(1).narrow(1, 0, self.length(waves.shape[1]))
+
+
+def _windowed_sinc(places: Tensor) -> Tensor:
+    taper = (1 - (places / _ZERO_CROSSINGS).square()).clamp(min=0).sqrt()
+    window = torch.i0(_KAISER_BETA * taper) / torch.i0(places.new_tensor(_KAISER_BETA))
+    return torch.sinc(places) * window * (taper > 0)
 
 
 def _ceiling(total: int, part: int) -> int:

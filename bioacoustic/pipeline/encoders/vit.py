@@ -40,7 +40,19 @@ class Vit(Encoder):
     ) -> None:
         super().__init__(context)
         self.levels = None if standardize else context.levels
-        network = create_network(model, (pretrained or bool(weights)) and not context.saved, weights)
+        parts = (
+            "cls_token",
+            "pos_embed",
+            "patch_embed.",
+            "norm_pre.",
+            *(f"blocks.{n}." for n in range(layer)),
+        )
+        network = create_network(
+            model,
+            (pretrained or bool(weights)) and not context.saved,
+            weights,
+            lambda built: [name for name in built.state_dict() if name.startswith(parts)],
+        )
         plain = type(network).__name__ == "VisionTransformer" and network.num_prefix_tokens == 1
         if not plain or network.no_embed_class or layer > len(network.blocks):
             raise SettingError(

@@ -4,7 +4,6 @@ import math
 from typing import Annotated, Any, Literal
 
 import torch
-import torchaudio
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
@@ -42,7 +41,7 @@ class Mfcc(Frontend):
         self.condition = Conditioner(context, highpass_hz)
         self.power = BandPower(context, bands, n_fft, hop, "slaney")
         self.deltas = deltas
-        transform = torchaudio.functional.create_dct(coefficients, bands, "ortho").T
+        transform = _dct_matrix(bands)[:coefficients]
         self.register_buffer("transform", transform[int(drop_zeroth) :], persistent=False)
 
     @classmethod
@@ -54,6 +53,13 @@ class Mfcc(Frontend):
         power, frames = self.power(self.condition(waves, lengths), lengths)
         cepstra = self.transform @ decibels(power, 80.0)
         return torch.cat([cepstra, _slopes(cepstra, frames)], dim=1) if self.deltas else cepstra, frames
+
+
+def _dct_matrix(size: int) -> Tensor:
+    """The orthonormal DCT-II, a row for each coefficient."""
+    places = torch.arange(size, dtype=torch.float64)
+    cosines = torch.cos(torch.outer(places, places + 0.5) * math.pi / size)
+    return functional.normalize(cosines).float()
 
 
 def _slopes(values: Tensor, frames: Tensor) -> Tensor:
