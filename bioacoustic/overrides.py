@@ -165,6 +165,7 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key in nested settings. A mapping is merged in, and a number picks an item of a list."""
     *parents, last = key.split(".")
     node: Any = tree
+    place: Any
     try:
         for part in parents:
             place = int(part) if isinstance(node, list) else part

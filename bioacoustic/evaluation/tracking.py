@@ -60,10 +60,11 @@ def log(runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], overrid
 
     `overrides` are `wandb.` settings, such as `wandb.project=NAME`. The others are as in each run's recipe.
     """
-    given, folders = parse_overrides(overrides), {}
+    given = parse_overrides(overrides)
     for key in given:
         if key.partition(".")[0] != "wandb":
             raise SettingError(key, "only `wandb.` settings apply here, such as wandb.project.")
+    folders: dict[Path, Path] = {}
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
         path = Path(run).expanduser()
         inside = [] if is_run(path) else sorted(filter(is_run, path.glob("*")))
