@@ -1,65 +1,67 @@
-"""Finding clips that hold the same audio, without comparing every pair.
+"""Finding clips that hold the same audio, in whole or in part, without comparing every pair.
 
-The fine ripple in a whole clip's spectrum is as good as random, yet survives delay, padding, gain,
-resampling and lossy coding. Clips with a similar ripple are candidates, and their waveforms decide.
+Shared landmarks propose pairs of clips and how they line up. The waveforms of the overlap decide.
 """
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.fft
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bioacoustic import console
-from bioacoustic.audio.decode import resample
+from bioacoustic.audio import decode
+from bioacoustic.data.landmarks import candidates
 from bioacoustic.data.reader import ClipReader
 
-OCTAVES = 14
-_BITS = 64
-# Octaves from 14 Hz to 224 kHz, each ending a little below the Nyquist frequency of a common rate.
-_OCTAVE_EDGES_HZ = 3500 * 2.0 ** np.arange(-8, OCTAVES - 7)
-# Two spare bands at each end give every band four neighbours.
-_BAND_EDGES_HZ = _OCTAVE_EDGES_HZ[0] * 2 ** (np.arange(-2, OCTAVES * _BITS + 3) / _BITS)
-_BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
-
-_COMPARED_SECONDS = 30
-_SORTS_PER_OCTAVE = 12
-_MAX_DIFFERING_BITS = 10
-_CANDIDATES_PER_CLIP = 3
-_MAX_PADDING_SECONDS = 0.35  # What MP3 adds at 8 kHz.
+_MIN_OVERLAP = 0.2  # As a share of the shorter clip.
+_MISSES_PER_CLIP = 2
+_COMPARED_SAMPLES = 2**18
 _MIN_CORRELATION = 0.7
+_EXACT_CORRELATION = 1 - 1e-6
 _MIN_PHASE_AGREEMENT = 0.75
-
-
-def signature(samples: np.ndarray, rate: int) -> np.ndarray:
-    """64 bits an octave: whether each narrow band is louder than its neighbours. 0 where unmeasurable."""
-    samples = samples[: _COMPARED_SECONDS * rate]
-    padded = len(samples) + min(3 * len(samples), 8192)
-    step = 1 << max(padded.bit_length() - 3, 0)  # Few distinct sizes, so that FFT plans are reused.
-    size = scipy.fft.next_fast_len(-(-padded // step) * step, real=True)
-    power = np.abs(scipy.fft.rfft(samples, size)) ** 2
-    below = np.concatenate([[0], np.cumsum(power, dtype=float)])
-    edges = np.minimum(_BAND_EDGES_HZ * size / rate + 0.5, len(power) - 1)
-    bins = edges.astype(int)
-    level = np.log(np.diff(below[bins] + (edges - bins) * power[bins]).clip(min=1e-30))
-    louder = level[2:-2] > np.convolve(level, np.full(5, 0.2), "valid")
-    resolved = _OCTAVE_EDGES_HZ[:-1] * len(samples) / rate >= _BITS / 2
-    return np.packbits(louder).view(np.uint64) * (resolved & (_OCTAVE_EDGES_HZ[1:] < 0.46 * rate))
+_FRAME = 2048
+_LEAKAGE = 10 ** (-85 / 10)  # What the window spreads from a frame's loudest bin to the others.
 
 
 def find_copies(
-    identical: np.ndarray, signatures: np.ndarray, seconds: np.ndarray, reader: ClipReader
+    identical: np.ndarray, landmarks: Sequence[np.ndarray], table: pd.DataFrame, reader: ClipReader
 ) -> np.ndarray:
-    """A number per clip, equal for copies. `identical` is already equal for clips with the same samples."""
+    """A number per clip, equal for copies. `identical` is already equal for clips with the same samples.
+
+    `table` has each clip's `seconds` and `sample_rate`.
+    """
     _, rows, distinct = np.unique(identical, return_index=True, return_inverse=True)
     files = pd.factorize(np.array([reader.spans[row][0] for row in rows], object))[0]
-    pairs = candidates(signatures[rows], seconds[rows], files)
-    confirmed = [
-        pair
-        for pair in console.track(pairs, "Comparing similar clips", len(pairs))
-        if same_audio(*reader.read(rows[pair[0]]), *reader.read(rows[pair[1]]))
-    ]
-    return joined(len(rows), np.array(confirmed, int).reshape(-1, 2))[distinct]
+    seconds, rates = table["seconds"].to_numpy()[rows], table["sample_rate"].to_numpy()[rows]
+    pairs = candidates([landmarks[row] for row in rows], files)
+
+    def read(clip: int, start: float, length: float) -> tuple[np.ndarray, int]:
+        path, clip_start, _ = reader.spans[rows[clip]]
+        start += clip_start or 0
+        return decode.read(Path(path), start, start + length, reader.channel)
+
+    sets, misses = DisjointSet(range(len(rows))), np.zeros(len(rows), int)
+    for a, b, a_seconds, b_seconds in console.track(
+        pairs.itertuples(index=False), "Comparing similar clips", len(pairs)
+    ):
+        # Each comparison joins two sets or uses up a miss, so their number is linear in the clips.
+        if sets.connected(a, b) or min(misses[a], misses[b]) >= _MISSES_PER_CLIP:
+            continue
+        before, after = min(a_seconds, b_seconds), min(seconds[a] - a_seconds, seconds[b] - b_seconds)
+        if before + after < _MIN_OVERLAP * min(seconds[a], seconds[b]):
+            continue
+        length = min(before + after, _COMPARED_SAMPLES / min(rates[a], rates[b]))
+        before = min(before, max(length / 2, length - after))
+        if same_audio(*read(a, a_seconds - before, length), *read(b, b_seconds - before, length)):
+            sets.merge(a, b)
+        else:
+            misses[[a, b]] += 1
+    return pd.factorize(np.array([sets[clip] for clip in range(len(rows))]))[0][distinct]
 
 
 def joined(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -68,68 +70,66 @@ def joined(count: int, pairs: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
-def candidates(signatures: np.ndarray, seconds: np.ndarray, files: np.ndarray) -> np.ndarray:
-    """A few pairs per clip to compare: neighbours when sorted by an octave's bits, in various orders."""
-    random = np.random.default_rng(0)
-    found = [np.empty((0, 2), int)]
-    for words in signatures.T:
-        rows = np.flatnonzero(words)
-        bits = np.unpackbits(words[rows, None].view(np.uint8), axis=1)
-        for _ in range(_SORTS_PER_OCTAVE):
-            shuffled = np.packbits(bits.take(random.permutation(_BITS), axis=1)).view(">u8")
-            order = rows[np.argsort(shuffled, kind="stable")]
-            a, b = np.concatenate([order[:-1], order[:-2]]), np.concatenate([order[1:], order[2:]])
-            close = _differing_bits(words[a], words[b]) <= _MAX_DIFFERING_BITS
-            close &= (np.abs(seconds[a] - seconds[b]) <= _MAX_PADDING_SECONDS) & (files[a] != files[b])
-            found.append(np.sort(np.column_stack([a[close], b[close]]), axis=1))
-    pairs = pd.DataFrame(np.concatenate(found)).drop_duplicates().to_numpy()
-
-    first, second = signatures[pairs[:, 0]], signatures[pairs[:, 1]]
-    likeness = ((_BITS / 2 - _differing_bits(first, second)) * ((first > 0) & (second > 0))).sum(axis=1)
-    pairs = pairs[np.argsort(-likeness, kind="stable")]
-    ranks = pd.Series(pairs.ravel()).groupby(pairs.ravel()).cumcount().to_numpy().reshape(-1, 2)
-    return pairs[ranks.min(axis=1) < _CANDIDATES_PER_CLIP]
-
-
-def _differing_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _BITS_SET[(a ^ b)[..., None].view(np.uint8)].sum(axis=-1)
-
-
 def same_audio(a: np.ndarray, a_rate: int, b: np.ndarray, b_rate: int) -> bool:
-    """Whether two clips match once aligned, in their quiet parts as well as their loud ones."""
+    """Whether two roughly aligned stretches match, in their quiet parts as well as their loud ones."""
     rate = min(a_rate, b_rate)
-    a, b = a[: _COMPARED_SECONDS * a_rate], b[: _COMPARED_SECONDS * b_rate]
-    a, b = resample(a, a_rate, rate).astype(float), resample(b, b_rate, rate).astype(float)
+    a, b = decode.resample(a, a_rate, rate).astype(float), decode.resample(b, b_rate, rate).astype(float)
     a, b = a - a.mean(), b - b.mean()
     size = scipy.fft.next_fast_len(len(a) + len(b), real=True)
     cross = scipy.fft.rfft(a, size) * scipy.fft.rfft(b, size).conj()
-    correlation = np.abs(scipy.fft.irfft(cross, size)).max() / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-30)
-    if correlation < _MIN_CORRELATION:
+    # The correlation's envelope, because a resampled cut may lie between two samples.
+    correlation = 2 * np.abs(scipy.fft.ifft(cross, size)).max()
+    if correlation <= _MIN_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b):
         return False
-    if correlation > 1 - 1e-6:  # Only rounding differs, so there may be no background to compare.
-        return True
     # Whitened, because a tone correlates with itself at every period.
-    lag = int(np.abs(scipy.fft.irfft(cross / (np.abs(cross) ** 0.75 + 1e-30), size)).argmax())
+    lag = int(np.abs(scipy.fft.irfft(cross / (np.abs(cross) ** 0.75 + 1e-300), size)).argmax())
     a, b = (a[lag:], b) if lag < len(a) else (a, b[size - lag :])
     shared = min(len(a), len(b))
-    return _phase_agreement(a[:shared], b[:shared]) >= _MIN_PHASE_AGREEMENT
+    a, b = a[:shared] - a[:shared].mean(), b[:shared] - b[:shared].mean()
+    if shared < 64 or _repeats(a):
+        return False
+    # Where only rounding differs, there may be no background to compare.
+    return bool(abs(a @ b) > _EXACT_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b)) or _phases_agree(a, b)
 
 
-def _phase_agreement(a: np.ndarray, b: np.ndarray) -> float:
-    """How well the spectrograms' phases agree in their best octave, from 0 to 1.
+def _repeats(samples: np.ndarray) -> bool:
+    """Whether the samples repeat exactly, as a synthetic tone does. That is no sign of a common source."""
+    half = len(samples) // 2
+    size = scipy.fft.next_fast_len(2 * len(samples), real=True)
+    lags = np.arange(half // 2, half)
+    products = scipy.fft.irfft(np.abs(scipy.fft.rfft(samples, size)) ** 2, size)[lags]
+    energy = np.cumsum(samples**2)
+    norms = np.sqrt(energy[-1 - lags] * (energy[-1] - energy[lags - 1]))
+    return bool(((products > _EXACT_CORRELATION * norms) & (norms > energy[-1] / 4)).any())
 
-    Every cell counts alike, so the same call over different noise scores low.
+
+def _phases_agree(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether the phases agree across some octave, both in short frames and in one long one.
+
+    Every cell counts alike. A call fills few cells of the short frames, and a hum few of the long one, so the
+    same sound over different noise fails.
     """
-    size = min(2048, len(a) // 4)
-    if size < 64:
-        return 0.0
-    window = np.kaiser(size, 12)
+    frame = min(_FRAME, len(a) // 4)
+    if frame < 64:
+        return False
+    short, long = _mean_phases(a, b, frame), _mean_phases(a, b, len(a))
+    scale = len(a) / frame
+    return any(
+        min(abs(short[low : 2 * low].mean()), abs(long[int(low * scale) : int(2 * low * scale)].mean()))
+        >= _MIN_PHASE_AGREEMENT
+        for low in 16 * 2 ** np.arange(int(np.log2(frame / 32)))
+    )
+
+
+def _mean_phases(a: np.ndarray, b: np.ndarray, frame: int) -> np.ndarray:
+    """Each bin's phase difference as a unit vector, averaged over the frames that have sound."""
+    window = np.kaiser(frame, 12)
     first, second = (
-        scipy.fft.rfft(np.lib.stride_tricks.sliding_window_view(clip, size)[:: size // 2] * window)
+        scipy.fft.rfft(np.lib.stride_tricks.sliding_window_view(clip, frame)[:: frame // 2] * window)
         for clip in (a, b)
     )
     cross = first * second.conj()
-    sounding = (cross != 0).any(axis=1)
-    phases = (cross / (np.abs(cross) + 1e-300)).sum(axis=0) / max(sounding.sum(), 1)
-    lows = 16 * 2 ** np.arange(int(np.log2(size / 32)))
-    return float(max(abs(phases[low : 2 * low].mean()) for low in lows))
+    level = np.abs(cross)
+    loudest = level.max(axis=1, keepdims=True)
+    phases = cross / (level + 1e-300) * (level > _LEAKAGE * loudest)
+    return phases.sum(axis=0) / max(np.count_nonzero(loudest), 1)

@@ -17,7 +17,8 @@ from bioacoustic import console
 from bioacoustic.audio import decode
 from bioacoustic.data.cache import Shelf
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.copies import OCTAVES, find_copies, signature
+from bioacoustic.data.copies import find_copies
+from bioacoustic.data.landmarks import LANDMARK, landmarks
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
@@ -44,7 +45,7 @@ _UNMEASURED: dict[str, np.ndarray] = {
     "facts": np.zeros(len(_FACTS)),
     "floor": np.full(len(_BAND_EDGES_HZ) - 1, _NO_SOUND_DB, np.float32),
     "content": np.zeros(16, np.uint8),
-    "signature": np.zeros(OCTAVES, np.uint64),
+    "landmarks": np.zeros(0, np.uint8),
 }
 
 Entry = dict[str, np.ndarray]
@@ -58,7 +59,7 @@ class Survey:
     floor: np.ndarray
     """The noise floor in dB, `[clips, bands]`."""
     copies: np.ndarray
-    """Equal for clips that hold the same audio, even if re-encoded, resampled or changed in gain."""
+    """Equal for clips that share audio, even if cut, re-encoded, resampled or changed in gain."""
     identical: np.ndarray
     """Equal for clips that hold the very same samples."""
 
@@ -74,7 +75,7 @@ class Survey:
 def survey(clips: ClipSet, reader: ClipReader) -> Survey:
     """Measure every clip. One that cannot be read gets a `problem`, and stops nothing."""
     problems, entries = zip(*console.track(_entries(reader), "Checking audio", len(clips)), strict=True)
-    found = {name: np.stack([entry[name] for entry in entries]) for name in _UNMEASURED}
+    found = {name: np.stack([entry[name] for entry in entries]) for name in ("facts", "floor", "content")}
     table = pd.DataFrame(found["facts"], columns=list(_FACTS)).astype(_FACTS)
     table.insert(0, "problem", problems)
 
@@ -82,7 +83,7 @@ def survey(clips: ClipSet, reader: ClipReader) -> Survey:
     # Silence is nobody's copy: it would tie unrelated recordings together.
     alone = ((table["problem"] != "") | table["silent"]).to_numpy()
     identical[alone] = len(clips) + np.flatnonzero(alone)
-    copies = find_copies(identical, found["signature"], table["seconds"].to_numpy(), reader)
+    copies = find_copies(identical, [entry["landmarks"].view(LANDMARK) for entry in entries], table, reader)
     return Survey(table, found["floor"], copies, identical)
 
 
@@ -114,7 +115,7 @@ def usable(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, ClipReader,
 def _measuring_code() -> str:
     """A digest of the code between a file and its measurements."""
     here = Path(__file__)
-    code = code_digest(here, here.with_name("copies.py"), Path(decode.__file__).parent)
+    code = code_digest(here, here.with_name("landmarks.py"), Path(decode.__file__).parent)
     return digest(code, soundfile.__libsndfile_version__)
 
 
@@ -161,7 +162,7 @@ def _measure(samples: np.ndarray, rate: int, truncated: bool) -> Entry:
         "facts": np.array([rate, len(samples) / rate, bandwidth, truncated, silent, clipped], float),
         "floor": _noise_floor(power, rate, scale),
         "content": np.frombuffer(content.digest()[:16], np.uint8),
-        "signature": _UNMEASURED["signature"] if silent else signature(centred, rate),
+        "landmarks": landmarks(centred, rate).view(np.uint8),
     }
 
 
