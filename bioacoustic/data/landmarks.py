@@ -15,8 +15,8 @@ import scipy.fft
 
 LANDMARK = np.dtype([("hash", "<u8"), ("seconds", "<f4"), ("band", "u1")])
 
-# The bands lie an octave apart, from 12–28 Hz to 102–230 kHz. Each is shifted down to 0 Hz and sampled at its
-# own rate. It spans 2/3 to 3/2 of that rate, which ends a little below a common Nyquist frequency.
+# The bands lie an octave apart, and cover 12 Hz to 230 kHz. Each is shifted down to 0 Hz and sampled at its own
+# rate. It spans 2/3 to 3/2 of that rate, which ends a little below a common Nyquist frequency.
 _BAND_RATES = 4800 * 2.0 ** np.arange(-8, 6)
 _BAND_LOW, _BAND_HIGH = 2 / 3, 3 / 2
 _PIECE_SAMPLES = 2**21
@@ -28,11 +28,11 @@ _NO_SOUND = 1e-13  # As a share of the clip's power: the rounding error of float
 
 _BITS_SET = np.array([value.bit_count() for value in range(2**16)], np.uint8)
 _MAX_DIFFERING_BITS = 11
-_MAX_DIFFERING_BITS_ALONE = 4
+_MIN_VOTES = 8  # A match gets 12, less one for each differing bit.
 
 
 def landmarks(samples: np.ndarray, rate: int) -> np.ndarray:
-    """A clip's landmarks, as an array of `LANDMARK`."""
+    """A clip's landmarks, as an array of `LANDMARK`. A long clip is taken in pieces, to spare memory."""
     pieces = np.array_split(samples, -(-len(samples) // _PIECE_SAMPLES))
     found, start = [], 0
     for piece in pieces:
@@ -44,7 +44,8 @@ def landmarks(samples: np.ndarray, rate: int) -> np.ndarray:
 
 def _landmarks(samples: np.ndarray, rate: int) -> np.ndarray:
     seconds = len(samples) / rate
-    bands = np.flatnonzero((_BAND_RATES * _BAND_HIGH <= 0.46 * rate) & (_BAND_RATES * seconds >= _FRAME / 4))
+    highest_hz, lengths = _BAND_RATES * _BAND_HIGH, _BAND_RATES * seconds
+    bands = np.flatnonzero((highest_hz <= 0.46 * rate) & (lengths >= _FRAME / 4))
     if not len(bands):
         return np.empty(0, LANDMARK)
     padded = _padded_seconds(seconds)
@@ -158,6 +159,6 @@ def _vote(matches: pd.DataFrame) -> pd.DataFrame:
     agrees &= (matches["a"].diff() == 0) & (matches["b"].diff() == 0)
     weights = _MAX_DIFFERING_BITS + 1 - matches["bits"].astype(int)
     matches["votes"] = weights.groupby((~agrees).cumsum()).transform("sum")
-    matches = matches[matches["votes"] > _MAX_DIFFERING_BITS - _MAX_DIFFERING_BITS_ALONE]
+    matches = matches[matches["votes"] >= _MIN_VOTES]
     matches = matches.sort_values(["votes", "tolerance", "bits"], ascending=[False, True, True])
     return matches.drop_duplicates(["a", "b"])[["a", "b", "a_seconds", "b_seconds"]]
