@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,32 @@ import soundfile
 
 HERE = Path(__file__).resolve().parent
 RATE = 44_100
+CORES = os.cpu_count() or 1
+_THREAD_VARIABLES = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
     gigabytes: float
-    """Peak resident memory."""
+    """Peak resident memory. For a peer, the sum over its processes, without their data loaders."""
     printed: dict[str, Any] = field(default_factory=dict)
+    setting: "Setting | None" = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How a peer uses the cores. Each process takes an equal share of the work."""
+
+    processes: int
+    threads: int
+    """In each process."""
+    workers: int = 0
+    """Each process's data loaders."""
+    batch: int | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in asdict(self).items() if value)
 
 
 @dataclass(frozen=True)
@@ -32,18 +51,23 @@ class Bench:
     data: Path
     work: Path
     peers: Path
+    _fastest: dict[str, Setting] = field(default_factory=dict)
 
     @property
     def species(self) -> Path:
         return self.data / "watkins" / "species.csv"
 
-    def measure(self, *command: object, cold: bool = False) -> Timing:
+    def measure(self, *command: object, cold: bool = False, threads: int | None = None) -> Timing:
+        # The shell's limits on threads would slow one side only.
+        environment = {name: value for name, value in os.environ.items() if name not in _THREAD_VARIABLES}
+        if threads:
+            environment |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
         cache = self.fresh("cold-cache") if cold else self.work / "cache"
         with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
             started = time.perf_counter()
             process = subprocess.Popen(
                 list(map(str, command)),
-                env=os.environ | {"BIOACOUSTIC_CACHE": str(cache)},
+                env=environment | {"BIOACOUSTIC_CACHE": str(cache)},
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )
@@ -55,7 +79,7 @@ class Bench:
             sys.exit("\n".join([f"Failed: {process.args}", *lines[-20:]]))
         printed = next((json.loads(line) for line in reversed(lines) if line.startswith('{"')), {})
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Timing(printed.get("seconds", seconds), peak / 1e9, printed)
+        return Timing(printed.get("seconds", seconds), printed.get("gigabytes", peak / 1e9), printed)
 
     def cli(self, *arguments: object, cold: bool = False) -> Timing:
         return self.measure(sys.executable, "-m", "bioacoustic", *arguments, cold=cold)
@@ -66,13 +90,30 @@ class Bench:
     def ours(self, *arguments: object) -> Timing:
         return self.measure(sys.executable, HERE / "our_jobs.py", *arguments)
 
-    def peer(self, *arguments: object) -> Timing:
+    def peer(self, setting: Setting, *arguments: object) -> Timing:
         python = self.peers / "bin" / "python"
         if not (self.peers / "installed").exists():
             subprocess.run([sys.executable, "-m", "venv", self.peers], check=True)
             subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
             (self.peers / "installed").touch()
-        return self.measure(python, HERE / "peer_jobs.py", *arguments)
+        command = python, HERE / "peer_jobs.py", json.dumps(asdict(setting)), *arguments
+        timing = self.measure(*command, threads=setting.threads)
+        return replace(timing, setting=setting)
+
+    def fastest_peer(
+        self, settings: Sequence[Setting], job: str, *arguments: object, trial: Sequence[object] | None = None
+    ) -> Timing:
+        """The job at the fastest of `settings`, which are tried once, on the `trial` arguments if given."""
+        if job not in self._fastest:
+            timings = []
+            for setting in settings:
+                timings.append(timing := self.peer(setting, job, *(trial or arguments)))
+                print(f"Tried {job} with {setting}: {timing.printed['work_seconds']:.3g} s", file=sys.stderr)
+            best = min(timings, key=lambda timing: timing.printed["work_seconds"])
+            self._fastest[job] = settings[timings.index(best)]
+            if not trial:
+                return best
+        return self.peer(self._fastest[job], job, *arguments)
 
     def fresh(self, name: str) -> Path:
         shutil.rmtree(self.work / name, ignore_errors=True)

@@ -12,13 +12,26 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench import HERE, Bench, Timing
+from bench import CORES, HERE, Bench, Setting, Timing
 
 Row = tuple[str, Timing, Timing | None]
 
 MINUTES = 120
 TRAINING_STEPS = 12
 PEER_STEPS_A_FOLD = 300
+TRIAL_MINUTES = 8
+
+PROCESS_A_CORE, THREAD_A_CORE = Setting(CORES, 1), Setting(1, CORES)
+DETECT_SETTINGS = [
+    Setting(CORES, 1, batch=1),
+    Setting(CORES, 1, batch=8),
+    Setting(CORES, 1, batch=32),
+    Setting(1, CORES, batch=8),
+    Setting(1, CORES, workers=CORES, batch=8),
+    Setting(1, max(CORES // 2, 1), workers=max(CORES // 2, 1), batch=8),
+]
+# With a process a core, each trains a model of its own, as the folds of a cross-validation could.
+TRAIN_SETTINGS = [PROCESS_A_CORE, THREAD_A_CORE, Setting(1, CORES, workers=CORES)]
 
 
 def _accuracy(run: Path) -> str:
@@ -28,13 +41,18 @@ def _accuracy(run: Path) -> str:
 def detect_fast(bench: Bench) -> Iterator[Row]:
     recording = bench.recording(MINUTES)
     ours = bench.cli("detect", bench.model("fast"), recording, "--out", bench.fresh("out"))
-    yield f"detect with fast, {MINUTES} min; BirdNET", ours, bench.peer("birdnet_detect", recording)
+    yield (
+        f"detect with fast, {MINUTES} min; BirdNET",
+        ours,
+        bench.peer(PROCESS_A_CORE, "birdnet_detect", recording),
+    )
 
 
 def detect_resnet(bench: Bench) -> Iterator[Row]:
     recording = bench.recording(MINUTES)
     ours = bench.cli("detect", bench.model(HERE / "resnet18.yaml"), recording, "--out", bench.fresh("out"))
-    peer = bench.peer("opensoundscape_detect", recording)
+    trial = [bench.recording(TRIAL_MINUTES)]
+    peer = bench.fastest_peer(DETECT_SETTINGS, "opensoundscape_detect", recording, trial=trial)
     yield f"detect with ResNet-18, {MINUTES} min; OpenSoundscape", ours, peer
 
 
@@ -43,7 +61,7 @@ def pcen(bench: Bench) -> Iterator[Row]:
     yield (
         "high-pass, mel, PCEN, 30 min; scipy + librosa",
         bench.ours("pcen", *job),
-        bench.peer("librosa_pcen", *job),
+        bench.fastest_peer([PROCESS_A_CORE, THREAD_A_CORE], "librosa_pcen", *job),
     )
 
 
@@ -53,7 +71,7 @@ def fit_fast(bench: Bench) -> Iterator[Row]:
     yield (
         f"fit fast, cold ({_accuracy(run)}); BirdNET's embedding alone",
         ours,
-        bench.peer("birdnet_embed", bench.species),
+        bench.peer(PROCESS_A_CORE, "birdnet_embed", bench.species),
     )
 
 
@@ -66,7 +84,7 @@ def cache(bench: Bench) -> Iterator[Row]:
 
 def train(bench: Bench) -> Iterator[Row]:
     job = bench.species, TRAINING_STEPS
-    peer = bench.peer("opensoundscape_train", *job)
+    peer = bench.fastest_peer(TRAIN_SETTINGS, "opensoundscape_train", *job)
     yield (
         f"fine-tune ResNet-18, {TRAINING_STEPS} steps of 32; OpenSoundscape",
         bench.ours("train", *job),
@@ -156,7 +174,8 @@ def _median(timings: Sequence[Timing]) -> float:
 def _cell(timings: Sequence[Timing]) -> str:
     seconds = sorted(timing.seconds for timing in timings)
     spread = f" ({seconds[0]:.3g}–{seconds[-1]:.3g})" if len(seconds) > 1 else ""
-    return f"{_median(timings):.3g} s{spread}, {max(timing.gigabytes for timing in timings):.2f} GB"
+    setting = f"; {timings[0].setting}" if timings[0].setting else ""
+    return f"{_median(timings):.3g} s{spread}, {max(timing.gigabytes for timing in timings):.2f} GB{setting}"
 
 
 def main() -> None:
@@ -165,12 +184,16 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
     parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
     parser.add_argument("--work", type=Path, default=HERE / "work", help="for inputs and models, about 2 GB")
-    parser.add_argument("--peers", type=Path, default=HERE / "work" / "peers", help="the peers' environment")
+    parser.add_argument(
+        "--peers", type=Path, help="the peers' environment; by default `peers` in the work folder"
+    )
     parser.add_argument("--repeats", type=int, default=1, help="run each row this often, and give the median")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(rows):
         parser.error(f"no such row: {', '.join(unknown)}")
-    bench = Bench(options.data.resolve(), options.work.resolve(), options.peers.resolve())
+    bench = Bench(
+        options.data.resolve(), options.work.resolve(), (options.peers or options.work / "peers").resolve()
+    )
     bench.work.mkdir(parents=True, exist_ok=True)
     print("| Work; peer | Ours | Peer | Ratio |\n|---|---|---|---|")
     for benchmark in [rows[name] for name in options.rows] or COMPARISONS:
