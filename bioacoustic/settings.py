@@ -61,6 +61,8 @@ class DataSettings(Section):
     """The top of that band. Default: from the data."""
     window: Annotated[float, Field(gt=0, le=3600)] | None = None
     """Seconds of audio that the model takes at once. Default: from the data."""
+    tight_clips: bool | None = None
+    """Calls are cut tight and other clips are not: see docs/audit.md. Default: from the data, if `window` is."""
     hop: PositiveFloat | None = None
     """Seconds between windows when detecting. Default: a quarter of a detector's window, else a whole one."""
 

@@ -126,16 +126,6 @@ def file_stamp(path: Path) -> str:
     return stamp.hexdigest()[:32]
 
 
-def code_digest(*sources: str | Path) -> str:
-    """A digest of these source files, and of the Python files under these folders."""
-    files = [
-        file
-        for source in map(Path, sources)
-        for file in (sorted(source.rglob("*.py")) if source.is_dir() else [source])
-    ]
-    return digest([file_digest(file) for file in files])
-
-
 def full_path(path: Path) -> Path:
     """Absolute and without `..`, but with links left as they are."""
     return Path(os.path.normpath(path.absolute()))

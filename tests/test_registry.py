@@ -233,3 +233,12 @@ def test_a_partly_frozen_plugin_never_gets_another_settings_features(small_recip
         features, first = experiment.features, np.arange(1)
         (cached,), (computed,) = features.streams(first), experiment.blank.frozen(features.waves(first))
         np.testing.assert_allclose(cached.values, computed.values, rtol=0.01, atol=0.5)
+
+
+def test_a_model_with_the_older_digest_of_its_plugin_gets_no_note(small_recipe, capsys):
+    load_plugin(write_plugin())
+    run = fit(small_recipe, ["head.name=first"])
+    older = digest([file_digest(Path("mine.py"))])
+    (run.folder / "model" / "plugins.json").write_text(f"""{{"head 'first'": "{older}"}}""", encoding="utf-8")
+    bioacoustic.load_model(run)
+    assert "has changed" not in capsys.readouterr().err

@@ -7,6 +7,7 @@ import numpy as np
 
 # Real sound never stays on one value for this long.
 _SHORTEST_SECONDS, _SHORTEST_FRAMES = 0.25, 64
+_SHORTEST_PADDING = 32
 
 
 def is_silent(blocks: Iterable[np.ndarray]) -> bool:
@@ -17,6 +18,23 @@ def is_silent(blocks: Iterable[np.ndarray]) -> bool:
         if (block != level).any():
             return False
     return True
+
+
+def trim_silence(samples: np.ndarray) -> np.ndarray:
+    """The clip without digital silence at either end. A wholly silent clip is left as it is."""
+    if len(samples) <= _SHORTEST_PADDING:
+        return samples
+    # Resampling and lossy coding leave rounding errors in silence.
+    tolerance = 1e-6 * float(np.abs(samples[:: max(len(samples) // 4096, 1)]).max())
+    first, last = _run_length(samples, tolerance), len(samples) - _run_length(samples[::-1], tolerance)
+    return samples[first:last] if first < last else samples
+
+
+def _run_length(samples: np.ndarray, tolerance: float) -> int:
+    """How many samples at the start are silence."""
+    if np.ptp(samples[:_SHORTEST_PADDING]) > tolerance:
+        return 0
+    return int(np.append(np.abs(samples - samples[0]) > tolerance, True).argmax())
 
 
 class Silences:

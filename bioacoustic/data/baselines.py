@@ -16,25 +16,24 @@ _BATCH = 4096
 
 
 def baselines(clips: ClipSet, survey: Survey, folds: Folds) -> dict[str, float]:
-    """The scores of the commonest class and of the noise floor alone, in the headline metric."""
+    """The scores of the commonest class, of the noise floor alone and of length alone, on clips or windows."""
     counted = clips.weights > 0
-    background = np.zeros(clips.targets.shape, np.float32)
+    cues = {"background": survey.floor}
+    if not clips.annotations:  # A detector's windows all have one length.
+        cues["length"] = np.log(survey.table[["sound_seconds"]].to_numpy())
+    scores = {cue: np.zeros(clips.targets.shape, np.float32) for cue in cues}
     for name in folds.names:
         train, test = folds.train(name), folds.test(name)
         train = train[counted[train]]
-        background[test] = _background_scores(survey.floor, clips.targets, train, test)
+        for cue, values in cues.items():
+            scores[cue][test] = _scores_from(values, clips.targets, train, test)
     tested = counted & (folds.fold != "")
     # One answer for every fold: a training fold's commonest class is often rare in its test fold.
     majority = np.broadcast_to(clips.weights[tested] @ clips.targets[tested], clips.targets.shape)
-    return {
-        "majority": _headline(clips, majority, tested),
-        "background": _headline(clips, background, tested),
-    }
+    return {name: _headline(clips, own, tested) for name, own in ({"majority": majority} | scores).items()}
 
 
-def _background_scores(
-    floor: np.ndarray, targets: np.ndarray, train: np.ndarray, test: np.ndarray
-) -> np.ndarray:
+def _scores_from(values: np.ndarray, targets: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
     if len(train) > MAX_TRAINING_CLIPS:
         # Rare classes are drawn more readily, so that they are not lost.
         _, kinds, sizes = np.unique(
@@ -44,12 +43,12 @@ def _background_scores(
         train = np.random.default_rng(0).choice(
             train, MAX_TRAINING_CLIPS, replace=False, p=chance / chance.sum()
         )
-    known = floor[train].astype(float)
+    known = values[train].astype(float)
     varying = max(int(np.count_nonzero(np.ptp(known, axis=0))), 1)
     prior = targets[train].mean(axis=0)
     model = make_pipeline(StandardScaler(), KernelRidge(alpha=0.1, kernel="rbf", gamma=3 / varying))
     model.fit(known, targets[train] - prior)
-    batches = np.split(floor[test], range(_BATCH, len(test), _BATCH))
+    batches = np.split(values[test], range(_BATCH, len(test), _BATCH))
     return np.concatenate([model.predict(batch.astype(float)) for batch in batches]) + prior
 
 

@@ -1,14 +1,16 @@
-"""The audio settings: checked, or chosen to suit the data. Labels play no part, so no fold leaks into them."""
+"""The audio settings: checked, or chosen to suit the training clips."""
 
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from bioacoustic.errors import InputError
+from bioacoustic.data.lengths import telltale_length
+from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import MAX_SAMPLE_RATE, MAX_WINDOW_SAMPLES, DataSettings
 
 if TYPE_CHECKING:
     from bioacoustic.audio.decode import Channel
+    from bioacoustic.data.clips import ClipSet
     from bioacoustic.data.survey import Survey
 
 MIN_WINDOW_SAMPLES = 256
@@ -17,37 +19,67 @@ MIN_DEFAULT_WINDOW_SAMPLES = 4096
 # Coarse steps, so that adding or removing a few clips rarely changes the model.
 _RATES = (250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 48_000, 96_000, 192_000, 384_000)
 _WINDOWS = tuple(step * 10**power / 1000 for power in range(5) for step in (1, 2, 3, 5))
+_SHORT_WINDOWS = tuple(step * 10**power / 1000 for power in range(5) for step in (1, 1.5, 2, 3, 4, 5, 7))
 # Resampling keeps frequencies up to about this share of the rate.
 _PASSBAND = 0.45
 
 
-def choose_audio_settings(settings: DataSettings, survey: "Survey") -> DataSettings:
-    """The settings with `sample_rate`, `low_hz`, `high_hz` and `window` filled in and checked."""
-    clips = survey.table.iloc[survey.readable]
-    native = _native_rate(clips["sample_rate"].to_numpy(), settings.high_hz)
-    rate = settings.sample_rate or _lowered_rate(native, clips["bandwidth"].to_numpy(), settings)
-    low = settings.low_hz or 0.0
+def choose_audio_settings(
+    settings: DataSettings, clips: "ClipSet", survey: "Survey"
+) -> tuple[DataSettings, list[str]]:
+    """The settings with `sample_rate`, `low_hz`, `high_hz` and `window` filled in, and notes on the choice."""
+    rates, seconds = survey.table["sample_rate"].to_numpy(), survey.table["sound_seconds"].to_numpy()
+    peaks = _class_peaks(clips, survey.table["peak_hz"].to_numpy())
+    highest = max(peaks.values(), default=0.0)
+    native = _native_rate(rates, 2 * settings.high_hz if settings.high_hz else highest / _PASSBAND)
+    bandwidths = survey.table["bandwidth"].to_numpy()
+    rate = settings.sample_rate or _lowered_rate(native, bandwidths, highest, settings)
     high = settings.high_hz or min(rate, native) / 2
-    window = settings.window or _window(clips["seconds"].to_numpy(), rate)
-    chosen = settings.model_copy(
-        update={"sample_rate": rate, "low_hz": low, "high_hz": high, "window": window}
-    )
+    window, hop, notes = settings.window or _window(seconds, rate), settings.hop, []
+    short = None if settings.window else telltale_length(clips, np.minimum(seconds, window))
+    tight = bool(short) if settings.tight_clips is None else settings.tight_clips
+    if tight and not settings.window:
+        window = _tight_window(short or float(np.quantile(seconds, 0.25)), rate)
+        notes.append(
+            f"The length of a clip would give its class away, so windows are {window:g} s, which most clips "
+            "fill, and steady background is removed."
+        )
+    if tight:
+        hop = min(
+            hop or window / 4, window
+        )  # A window is about one call long, so `detect` must overlap them.
+    # A detector's band comes from its annotations, and louder sounds often lie outside it.
+    if not clips.annotations and (unheard := [name for name, peak in peaks.items() if peak > high]):
+        notes.append(
+            f"The strongest sound of {listing(unheard)} lies above the band, which ends at {high:,g} Hz. "
+            "Raise data.sample_rate and data.high_hz, or leave them empty."
+        )
+    update = {"sample_rate": rate, "low_hz": settings.low_hz or 0.0, "high_hz": high}
+    chosen = settings.model_copy(update=update | {"window": window, "hop": hop, "tight_clips": tight})
     check_audio_settings(chosen)
-    return chosen
+    return chosen, notes
 
 
-def _native_rate(rates: np.ndarray, high_hz: float | None) -> int:
-    """The median rate, or the next one in the data that holds the band asked for."""
+def _class_peaks(clips: "ClipSet", peak_hz: np.ndarray) -> dict[str, float]:
+    """For each class, the frequency of its strongest sound in a typical clip."""
+    return {
+        name: float(np.median(peak_hz[members]))
+        for name, members in zip(clips.classes, clips.targets.T, strict=True)
+        if members.any()
+    }
+
+
+def _native_rate(rates: np.ndarray, needed: float) -> int:
+    """The median rate, or the next one in the data that reaches `needed`, or the highest."""
     usual = np.sort(rates)[len(rates) // 2]
-    enough = rates[rates >= max(usual, 2 * (high_hz or 0))]
-    return min(int(enough.min() if len(enough) else usual), MAX_SAMPLE_RATE)
+    return min(int(rates[rates >= max(usual, min(needed, rates.max()))].min()), MAX_SAMPLE_RATE)
 
 
-def _lowered_rate(native: int, bandwidths: np.ndarray, settings: DataSettings) -> int:
+def _lowered_rate(native: int, bandwidths: np.ndarray, highest_peak: float, settings: DataSettings) -> int:
     top = settings.high_hz
     if top is None:
         # All but the widest hundredth of the clips, and never the single widest.
-        top = np.sort(bandwidths)[: -max(1, len(bandwidths) // 100)].max(initial=0)
+        top = np.sort(bandwidths)[: -max(1, len(bandwidths) // 100)].max(initial=2 * highest_peak)
         if not (settings.low_hz or 0) < top <= native / 8:
             return native
     needed = max(top / _PASSBAND, MIN_DEFAULT_WINDOW_SAMPLES / settings.window if settings.window else 0)
@@ -62,6 +94,16 @@ def _window(seconds: np.ndarray, rate: int) -> float:
     steps = [window for window in steps if window <= longest] or steps[:1]
     wanted = np.quantile(seconds, 0.75, method="lower")
     return next((window for window in steps if window >= wanted), steps[-1])
+
+
+def _tight_window(seconds: float, rate: int) -> float:
+    """The longest step that a clip of this length fills."""
+    steps = [window for window in _SHORT_WINDOWS if window * rate >= MIN_WINDOW_SAMPLES]
+    return max((window for window in steps if window <= seconds + 1e-6), default=steps[0])
+
+
+def describe_audio(data: DataSettings) -> str:
+    return f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s"
 
 
 def check_audio_settings(settings: DataSettings) -> None:

@@ -14,7 +14,8 @@ from bioacoustic import console
 from bioacoustic.data import synthesis
 from bioacoustic.data.cache import cache_folder
 from bioacoustic.errors import InputError
-from bioacoustic.storage import code_digest, digest, write_bytes, write_csv, write_text
+from bioacoustic.sources import Sources
+from bioacoustic.storage import digest, write_bytes, write_csv, write_text
 
 SESSIONS = 10
 CLIPS_PER_CLASS_AND_SESSION = 5
@@ -91,4 +92,4 @@ def _locked(folder: Path) -> AbstractContextManager:
 
 
 def _generator_digest() -> str:
-    return digest(code_digest(__file__, synthesis.__file__), np.__version__)[:12]
+    return digest(Sources(Path(__file__), Path(synthesis.__file__)).code_digest(), np.__version__)[:12]

@@ -18,7 +18,7 @@ from bioacoustic import console
 from bioacoustic.data.inputs.names import without_number
 from bioacoustic.data.inputs.sheets import read_sheet
 from bioacoustic.errors import InputError, listing, suggest
-from bioacoustic.storage import replacing, write_csv
+from bioacoustic.storage import check_writable, replacing, write_csv
 
 MAX_BYTES = 10_000_000_000
 """For the archive, and again for what it unpacks to."""
@@ -81,6 +81,9 @@ def _fetch_and_unpack(dataset: Dataset, folder: Path) -> pd.DataFrame:
     url = f"{dataset.repository}/archive/{dataset.commit}.zip"
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        check_writable(
+            folder / "archive"
+        )  # On Windows, TemporaryFile retries an unwritable folder for hours.
         with tempfile.TemporaryFile(dir=folder) as file:
             file.writelines(_chunks(url))
             return _unpack(file, dataset, folder)

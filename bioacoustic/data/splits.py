@@ -1,6 +1,7 @@
 """The folds of a cross-validation, and what a score on them can be said to measure."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ _MEANINGS = {
     "new recordings": "The score is for new recordings, which may share a site or session with known ones.",
     "new clips": "The score is for new clips from known recordings; expect less from other recordings.",
 }
+_TRAINING_PART = re.compile(r"train(ing)?[ _-]?(data|set)?", re.IGNORECASE)
+_VALIDATION_PART = re.compile(r"(val(id(ation|ate)?)?|dev(el(opment)?)?)[ _-]?(data|set)?", re.IGNORECASE)
+_TEST_PART = re.compile(r"test.*|(eval(uation)?|hold[ _-]?out|held[ _-]?out)[ _-]?(data|set)?", re.IGNORECASE)
 _LEAKS = {"copies": "the same audio as", "recordings": "a recording with", "groups": "a group with"}
 
 
@@ -26,10 +30,14 @@ class Folds:
     names: list[str]
     """The folds that are tested."""
     fold: np.ndarray
-    """Each clip's fold, or "" if it is only ever trained on."""
+    """Each clip's fold, or "" if it is not tested."""
     units: np.ndarray
     """Equal for clips that belong together: they share a group, a recording or their audio."""
     validation_share: float
+    validation: np.ndarray
+    """Whether each clip is in the data's own validation part, which then replaces `validation_share`."""
+    withheld: np.ndarray
+    """Whether each clip is in the data's own test part, which no fold trains on."""
     measures: str
     meaning: str
     leaks: dict[str, int]
@@ -42,7 +50,16 @@ class Folds:
         return np.flatnonzero(self.fold == name)
 
     def train(self, name: str) -> np.ndarray:
-        return np.flatnonzero(self.fold != name)
+        return np.flatnonzero((self.fold != name) & ~self.withheld)
+
+    @property
+    def final(self) -> np.ndarray:
+        """What the final model trains on: everything but a test part that has yet to be tested."""
+        return np.flatnonzero((self.fold != "") | ~self.withheld)
+
+    def take(self, rows: np.ndarray) -> "Folds":
+        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
 
 def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Folds:
@@ -50,17 +67,20 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     _require_two_classes(clips)
     ties = _ties(clips, copies)
     # A detector's only recording comes in stretches, as groups, with no counted window across two.
-    in_stretches = clips.events is not None and "groups" in ties and not ties["recordings"].any()
+    in_stretches = clips.annotations is not None and "groups" in ties and not ties["recordings"].any()
     units = _units(clips, [ties["copies"], ties["groups"]] if in_stretches else list(ties.values()))
     notes: list[str] = []
     if "fold" in clips.table:
-        fold = _given_folds(clips, split, notes)
+        fold, validation, withheld = _given_folds(clips, split, notes)
     else:
+        validation = withheld = np.zeros(len(clips), bool)
         fold = _made_folds(clips, units, split, notes)
-    names = _tested_names(clips, fold, split, notes)
+    names = _tested_names(clips, fold, withheld, split, notes)
     fold = np.where(np.isin(fold, names), fold, "")
 
-    leaks = {kind: int((_varies(fold, ties[kind]) & (fold != "")).sum()) for kind in ties}
+    used = (fold != "") | ~withheld
+    side = np.where(withheld, "test", fold)[used]
+    leaks = {kind: int((_varies(side, ties[kind][used]) & (fold[used] != "")).sum()) for kind in ties}
     measures = _measures(clips, ties, leaks)
     if in_stretches:
         del leaks["recordings"]
@@ -72,8 +92,7 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     ]
     if conflicts := conflicting(clips, copies).sum():
         notes.append(
-            f"{conflicts:,} clips hold the same audio as a clip with another label. "
-            "All are kept as labelled, so some must count as errors."
+            f"{conflicts:,} clips share audio with a clip of another label. All are kept as labelled."
         )
     untestable = _untestable(clips, fold, names, notes)
     meaning = _MEANINGS[measures]
@@ -82,7 +101,7 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
             " To test on new sites or sessions, set data.group, data.group_pattern or data.group_level."
         )
     share = split.holdout[1] / sum(split.holdout[:2]) if split.holdout else split.validation
-    return Folds(names, fold, units, share, measures, meaning, leaks, notes, untestable)
+    return Folds(names, fold, units, share, validation, withheld, measures, meaning, leaks, notes, untestable)
 
 
 def conflicting(clips: ClipSet, copies: np.ndarray) -> np.ndarray:
@@ -97,7 +116,7 @@ def _varies(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def _require_two_classes(clips: ClipSet) -> None:
     if not _can_learn(clips, np.ones(len(clips), bool)):
-        timed = clips.events is None and clips.table["start"].notna().any()
+        timed = clips.annotations is None and clips.table["start"].notna().any()
         hint = f" {EVENTS_HINT}" if timed else ""
         raise InputError(
             f"Every clip has the same label ({listing(clips.classes) or 'background'}), so there is nothing "
@@ -127,16 +146,27 @@ def _units(clips: ClipSet, ties: list[np.ndarray]) -> np.ndarray:
     return pd.factorize(ranks.groupby(units).transform("min"), sort=True)[0]
 
 
-def _given_folds(clips: ClipSet, split: SplitSettings, notes: list[str]) -> np.ndarray:
+def _given_folds(
+    clips: ClipSet, split: SplitSettings, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each clip's fold, and whether it is in a part named for validation or for testing."""
     fold = clips.table["fold"].to_numpy(str)
     if split.holdout:
         notes.append("The data's own folds are used. Set data.fold=none to split as split.holdout says.")
-    if split.test is None:
-        training = np.isin(np.char.lower(fold), ["train", "training"])
-        if training.any():
-            notes.append(f"The fold '{fold[training][0]}' is only trained on. split.test chooses otherwise.")
-        fold = np.where(training, "", fold)
-    return fold
+    training, validation, test = (
+        np.isin(fold, [name for name in np.unique(fold) if part.fullmatch(name)])
+        for part in (_TRAINING_PART, _VALIDATION_PART, _TEST_PART)
+    )
+    # Without a test part, the validation part is what there is to test.
+    validation &= ~np.isin(fold, split.test) if split.test else test.any()
+    for part, use in [
+        (training & (split.test is None), "is only trained on. split.test chooses otherwise"),
+        (validation, "is used for early stopping, settings and calibration, and is not tested"),
+        (test & ~np.isin(fold, split.test or fold), "is not used: it is neither trained on nor tested"),
+    ]:
+        if part.any():
+            notes.append(f"The fold '{fold[part][0]}' {use}.")
+    return fold if split.test else np.where(training | validation, "", fold), validation, test
 
 
 def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: list[str]) -> np.ndarray:
@@ -156,7 +186,9 @@ def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: 
     return (deal(clips.targets, units, [1] * count, split.seed) + 1).astype(str)
 
 
-def _tested_names(clips: ClipSet, fold: np.ndarray, split: SplitSettings, notes: list[str]) -> list[str]:
+def _tested_names(
+    clips: ClipSet, fold: np.ndarray, withheld: np.ndarray, split: SplitSettings, notes: list[str]
+) -> list[str]:
     present = {str(name) for name in np.unique(fold[clips.weights > 0])} - {""}
     for name in split.test or []:
         if name not in present:
@@ -166,7 +198,7 @@ def _tested_names(clips: ClipSet, fold: np.ndarray, split: SplitSettings, notes:
         raise InputError(
             f"The data name {len(names):,} folds; the limit is {MAX_FOLDS:,}. Set data.fold=none."
         )
-    hopeless = [name for name in names if not _can_learn(clips, fold != name)]
+    hopeless = [name for name in names if not _can_learn(clips, (fold != name) & ~withheld)]
     if len(hopeless) == len(names):
         raise _nothing_to_test(clips, "holding out any fold leaves fewer than two classes to train on")
     if hopeless:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ import soundfile
 
 from bioacoustic import console
 from bioacoustic.audio import decode
+from bioacoustic.audio.silence import trim_silence
+from bioacoustic.audio.spectrum import peak_frequency
 from bioacoustic.data.cache import Shelf
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.copies import find_copies
@@ -22,7 +25,8 @@ from bioacoustic.data.landmarks import LANDMARK, landmarks
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError, listing
 from bioacoustic.settings import DataSettings
-from bioacoustic.storage import code_digest, digest
+from bioacoustic.sources import Sources
+from bioacoustic.storage import digest
 
 _FFT = 1024
 _WINDOW = np.hanning(_FFT).astype(np.float32)
@@ -36,7 +40,10 @@ _CLIPPED_SHARE = 0.001
 _FACTS = {
     "sample_rate": int,
     "seconds": float,
+    "sound_seconds": float,
     "bandwidth": float,
+    "peak_hz": float,
+    "dead_channel": bool,
     "truncated": bool,
     "silent": bool,
     "clipped": bool,
@@ -54,8 +61,8 @@ Entry = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class Survey:
     table: pd.DataFrame
-    """A row per clip: `problem` (why it cannot be read, or ""), `sample_rate`, `seconds`, `bandwidth`,
-    `truncated`, `silent` and `clipped`."""
+    """A row per clip: `problem` (why it cannot be read, or ""), `sample_rate`, `seconds`, `sound_seconds`
+    (without digital silence at the ends), `bandwidth`, `peak_hz`, `dead_channel`, `truncated`, `silent`, `clipped`."""
     floor: np.ndarray
     """The noise floor in dB, `[clips, bands]`."""
     copies: np.ndarray
@@ -115,8 +122,8 @@ def usable(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, ClipReader,
 def _measuring_code() -> str:
     """A digest of the code between a file and its measurements."""
     here = Path(__file__)
-    code = code_digest(here, here.with_name("landmarks.py"), Path(decode.__file__).parent)
-    return digest(code, soundfile.__libsndfile_version__)
+    code = Sources(here, here.with_name("landmarks.py"), Path(decode.__file__).parent).code_digest()
+    return digest(code, soundfile.__libsndfile_version__, version("av"))
 
 
 def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
@@ -130,7 +137,7 @@ def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
             key = reader.key(row)
             if entry := shelf.get(key):
                 return "", entry
-            entry = _measure(*reader.read(row), probe(path).truncated)
+            entry = _measure(*reader.read(row), probe(path, reader.channel))
         except InputError as error:
             return str(error), _UNMEASURED
         shelf.put(key, entry)
@@ -142,7 +149,7 @@ def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
             yield from pool.map(look, rows[first : first + 256])
 
 
-def _measure(samples: np.ndarray, rate: int, truncated: bool) -> Entry:
+def _measure(samples: np.ndarray, rate: int, info: decode.AudioInfo) -> Entry:
     content = hashlib.sha256(samples.data)
     content.update(str(rate).encode())
     lowest, highest = float(samples.min()), float(samples.max())
@@ -156,10 +163,12 @@ def _measure(samples: np.ndarray, rate: int, truncated: bool) -> Entry:
     scale = (highest - lowest) / 2 or 1.0
     centred = samples / np.float32(scale)
     centred -= centred.mean()
-    power = _frame_power(centred)
+    sound = trim_silence(centred)
+    power = _frame_power(sound)
     bandwidth = 0.0 if silent else _bandwidth(power, rate)
+    facts = [rate, len(samples) / rate, len(sound) / rate, bandwidth, peak_frequency(power, rate)]
     return {
-        "facts": np.array([rate, len(samples) / rate, bandwidth, truncated, silent, clipped], float),
+        "facts": np.array([*facts, info.passed_over, info.truncated, silent, clipped], float),
         "floor": _noise_floor(power, rate, scale),
         "content": np.frombuffer(content.digest()[:16], np.uint8),
         "landmarks": landmarks(centred, rate).view(np.uint8),

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bioacoustic.console import say, show_table
@@ -15,11 +16,12 @@ from bioacoustic.data.clips import joined_labels
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation import summary
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
-from bioacoustic.evaluation.paired import paired_p_value
+from bioacoustic.evaluation.paired import paired_event_p_value, paired_p_value
 from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.results import RunResult, is_run, load_run
 from bioacoustic.evaluation.sharing import PathHider, render
-from bioacoustic.storage import write_csv, write_text
+from bioacoustic.outputs import write_result
+from bioacoustic.storage import csv_text
 
 FORMATS = (".csv", ".md", ".html")
 SETTINGS_PRINTED = 5
@@ -38,7 +40,7 @@ class Comparison:
     settings: pd.DataFrame
     """Those that had an effect, written as in a recipe."""
     sentences: list[str]
-    out: Path | None
+    out: Path | None = None
 
     def show(self) -> None:
         header, rows = self._scores()
@@ -54,19 +56,20 @@ class Comparison:
         if self.out:
             say(f"\nWrote {self.out}")
 
-    def write(self, path: Path) -> None:
+    def text(self, suffix: str) -> str:
+        """The comparison as a file of one of `FORMATS`."""
         header, rows = self._scores()
         settings = [[key, *self.settings[key]] for key in self.settings]
-        if path.suffix.lower() == ".csv":
-            write_csv(path, self.table)
-        elif path.suffix.lower() == ".html":
+        if suffix == ".csv":
+            return csv_text(self.table)
+        elif suffix == ".html":
             values = {"header": header, "rows": rows, "settings": settings, "sentences": self.sentences}
-            write_text(path, render("comparison.html", title="Comparison of runs", **values))
+            return render("comparison.html", title="Comparison of runs", **values)
         else:
             tables = [_markdown_table(header, rows)]
             if settings:
                 tables.append(_markdown_table(["setting", *self.table["run"]], settings))
-            write_text(path, "\n\n".join([*tables, *map(_markdown_text, self.sentences)]) + "\n")
+            return "\n\n".join([*tables, *map(_markdown_text, self.sentences)]) + "\n"
 
     def _scores(self) -> tuple[list[str], list[list[str]]]:
         header = [
@@ -113,11 +116,11 @@ def compare(runs: Run | Iterable[Run], out: str | Path | None = None) -> Compari
         best.metrics["headline"],
         _differing([_in_effect(*pair) for pair in zip(recipes, ranked.values(), strict=True)]),
         _sentences(ranked),
-        None if out is None else Path(out).expanduser(),
     )
-    if comparison.out:
-        comparison.write(comparison.out)
-    return comparison
+    if out is None:
+        return comparison
+    content = comparison.text(Path(out).suffix.lower()).encode("utf-8", "backslashreplace")
+    return replace(comparison, out=write_result(Path(out).expanduser(), content, "compare")[0])
 
 
 def _run_folders(paths: Iterable[Run]) -> list[Path]:
@@ -160,6 +163,12 @@ def _require_alike(runs: dict[str, RunResult]) -> None:
                 f"'{first_name}' and '{name}' were made on different {kind} ({cause}), so they cannot "
                 "be ranked. Fit both with the same data and split settings, as `bioacoustic sweep` does."
             )
+        if run.metrics["headline"] != first.metrics["headline"]:
+            one, other = (SCORE_NAMES[each.metrics["headline"]] for each in (first, run))
+            raise InputError(
+                f"'{first_name}' is scored by {one} and '{name}' by {other}, so they cannot be ranked. "
+                "Fit the older one again."
+            )
 
 
 def _score(run: RunResult) -> float:
@@ -177,15 +186,18 @@ def _row(run: RunResult, best: RunResult) -> dict[str, Any]:
         "sd": metrics["sd"][headline],
         **{name: metrics[name] for name in others},
         "difference": _score(run) - _score(best),
-        "p_value": None if run is best else _p_value(best.predictions, run.predictions),
+        "p_value": None if run is best else _p_value(best, run),
         "trainable_parameters": metrics["parameters"]["trainable"],
         "total_parameters": metrics["parameters"]["total"],
         "seconds": metrics["seconds"],
     }
 
 
-def _p_value(first: Predictions, second: Predictions) -> float | None:
+def _p_value(best: RunResult, other: RunResult) -> float | None:
     """None when the same audio goes by other file names, so that the rows cannot be paired."""
+    if "events_by_unit" in best.metrics:
+        return paired_event_p_value(*(np.array(run.metrics["events_by_unit"]) for run in (best, other)))
+    first, second = best.predictions, other.predictions
     ours, theirs = _sorted_clips(first), _sorted_clips(second)
     if not ours.reset_index(drop=True).equals(theirs.reset_index(drop=True)):
         return None

@@ -1,164 +1,177 @@
-"""Detections scored against annotations.
+"""Detections scored against annotated calls.
 
-A detection finds a call if they have the same recording and class and overlap in time. Detections choose
-in order of score, and each takes the free call whose middle is nearest its own, so a call is found once.
+A detection finds a call if they have the same recording and class, and their overlap is at least half of the
+time that the two cover (an IoU of 0.5). Detections choose in order of score, so a call is found once.
+
+Detections are a table with `path`, `start`, `end`, `label`, `score` and `weight`. The weight is how many false
+alarms one stands for, where the background was sampled.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from bioacoustic import console
-from bioacoustic.data.clips import IGNORE
+from bioacoustic.data.clips import IGNORE, Annotations
 
+HALF_OVERLAP, ANY_OVERLAP = 0.5, 0.0
 POINT_TOLERANCE = 0.25
 """A point label is found by a detection that comes within this many seconds of it."""
+POINT_REACH = 1.0
+"""A point has no length to overlap by half. Instead, the detection's middle must be this near, in seconds."""
 LOWEST_SCORE = 0.05
 """Average precision ranks the events found at this threshold."""
+DETECTION_COLUMNS = ["path", "start", "end", "label", "score", "weight"]
 
 
-@dataclass(frozen=True)
-class Tally:
-    """The judged detections of one class."""
+class Rates(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    found: int
+    false_alarms: int
 
+
+class ClassEventMetrics(Rates):
+    average_precision: float | None
+    false_alarms_per_hour: float
     calls: int
-    scores: np.ndarray
-    found: np.ndarray
-    """Whether each detection found a call. The others are false alarms."""
-    weights: np.ndarray
-    """How many false alarms each stands for, where background was sampled."""
-
-    @property
-    def hits(self) -> int:
-        return int(self.found.sum())
-
-    @property
-    def false_alarms(self) -> float:
-        return float(self.weights[~self.found].sum())
-
-    @property
-    def f2(self) -> float:
-        """Like F1, with recall counting twice as much as precision."""
-        return 5 * self.hits / (4 * self.calls + self.hits + self.false_alarms) if self.hits else 0.0
-
-    @property
-    def average_precision(self) -> float:
-        order = np.argsort(-self.scores, kind="stable")
-        hits = np.cumsum(self.found[order])
-        claimed = np.cumsum(np.where(self.found, 1, self.weights)[order])
-        # Detections with equal scores come in together.
-        steps = np.flatnonzero(np.diff(self.scores[order], append=-np.inf))
-        return float(np.diff(hits[steps], prepend=0) @ (hits / claimed)[steps] / max(self.calls, 1))
+    missed: int
+    any_overlap: Rates
+    time_flagged: float
+    """The share of the audio that lies inside a detection."""
 
 
-class Referee:
-    """Judges detections of one class. `events` has `path`, `start`, `end` and `label`."""
+class EventMetrics(ClassEventMetrics):
+    hours: float
+    per_class: dict[str, ClassEventMetrics]
 
-    def __init__(self, events: pd.DataFrame, label: str, partly: bool) -> None:
-        self._partly = partly
-        self._calls = _spans(events[events["label"] == label])
-        self._ignored = _spans(events[events["label"] == IGNORE])
-        self._heard = _spans(events[events["label"] != IGNORE])
 
-    def tally(self, detections: Mapping[str, np.ndarray]) -> Tally:
-        """`detections` has, for each recording's path, rows of start, end, score and weight."""
-        judged = []
-        for path, rows in detections.items():
-            calls = self._calls.get(path, _NO_SPANS)
+class Counts(NamedTuple):
+    calls: int
+    found: int
+    false_alarms: float
+
+    @classmethod
+    def of(cls, matched: pd.DataFrame, calls: int) -> "Counts":
+        found = matched["found"].to_numpy()
+        return cls(calls, int(found.sum()), float(matched["weight"].to_numpy()[~found].sum()))
+
+    def f_score(self, beta: float = 1.0) -> float:
+        """F1, or with a `beta` of 2, the score in which recall counts twice as much as precision."""
+        total = beta**2 * self.calls + self.found + self.false_alarms
+        return (1 + beta**2) * self.found / total if self.found else 0.0
+
+    def rates(self) -> Rates:
+        return Rates(
+            precision=self.found / (self.found + self.false_alarms) if self.found else 0.0,
+            recall=self.found / self.calls if self.found else 0.0,
+            f1=self.f_score(),
+            found=self.found,
+            false_alarms=round(self.false_alarms),
+        )
+
+
+class Matcher:
+    """Matches detections to `calls`, which are some or all of those in `annotations`."""
+
+    def __init__(self, calls: pd.DataFrame, annotations: Annotations) -> None:
+        events, recordings = annotations.events, annotations.recordings
+        self.calls = calls
+        self._calls = _spans(calls, ["path", "label"])
+        self._ignored = _spans(events[events["label"] == IGNORE], "path")
+        self._heard = _spans(events[events["label"] != IGNORE], "path")
+        self._partly = set(recordings["path"][recordings["partly"]])
+
+    def match(self, detections: pd.DataFrame, min_iou: float = HALF_OVERLAP) -> pd.DataFrame:
+        """The detections that the annotations can judge, each with `found`. The others are false alarms."""
+        spans, scores = detections[["start", "end"]].to_numpy(float), detections["score"].to_numpy(float)
+        found, judged = np.zeros((2, len(detections)), bool)
+        for (path, label), rows in detections.groupby(["path", "label"]).indices.items():
+            calls = self._calls.get((path, label), _NO_SPANS)
             free = np.ones(len(calls), bool)
-            for start, end, score, weight in rows[np.argsort(-rows[:, 2], kind="stable")].tolist():
-                touched = np.flatnonzero(free & _overlap(calls, start, end))
-                if len(touched):
-                    free[touched[np.abs(calls[touched].sum(axis=1) - start - end).argmin()]] = False
-                if len(touched) or self._is_known(path, start, end):
-                    judged.append((score, len(touched), weight))
-        scores, found, weights = np.reshape(judged, (-1, 3)).T
-        return Tally(sum(map(len, self._calls.values())), scores, found > 0, weights)
+            for row in rows[np.argsort(-scores[rows], kind="stable")]:
+                start, end = spans[row]
+                near = np.flatnonzero(free & _touches(calls, start, end))
+                if len(near) and (iou := _iou(calls[near], start, end)).max() >= min_iou - 1e-9:
+                    free[near[iou.argmax()]], found[row] = False, True
+                judged[row] = found[row] or self._is_annotated(path, start, end)
+        return detections.assign(found=found)[judged]
 
-    def _is_known(self, path: str, start: float, end: float) -> bool:
-        """Whether the annotations say what is in this stretch."""
+    def _is_annotated(self, path: str, start: float, end: float) -> bool:
         middle = (start + end) / 2
-        if self._partly and not _overlap(self._heard.get(path, _NO_SPANS), middle, middle).any():
+        if path in self._partly and not _touches(self._heard.get(path, _NO_SPANS), middle, middle).any():
             return False
-        return not _overlap(self._ignored.get(path, _NO_SPANS), start, end).any()
+        return not _touches(self._ignored.get(path, _NO_SPANS), start, end).any()
 
 
 _NO_SPANS = np.empty((0, 2))
 
 
-def _spans(events: pd.DataFrame) -> dict[str, np.ndarray]:
+def _spans(events: pd.DataFrame, keys: str | list[str]) -> dict[object, np.ndarray]:
     spans = events[["start", "end"]].to_numpy(float)
-    spans = spans + np.outer(spans[:, 0] == spans[:, 1], [-POINT_TOLERANCE, POINT_TOLERANCE])
-    return {path: spans[rows] for path, rows in events.groupby("path").indices.items()}
+    return {key: spans[rows] for key, rows in events.groupby(keys).indices.items()}
 
 
-def _overlap(spans: np.ndarray, start: float, end: float) -> np.ndarray:
-    return (spans[:, 0] < end) & (spans[:, 1] > start)
+def _touches(spans: np.ndarray, start: float, end: float) -> np.ndarray:
+    margin = POINT_TOLERANCE * (spans[:, 0] == spans[:, 1])
+    return (spans[:, 0] - margin < end) & (spans[:, 1] + margin > start)
 
 
-def annotated_seconds(events: pd.DataFrame) -> float:
-    """How much audio lies inside calls and marked background."""
-    total = 0.0
-    for _, own in events[events["label"] != IGNORE].sort_values("start").groupby("path"):
-        reached = own["end"].cummax().shift(fill_value=0)
-        total += (own["end"] - np.maximum(own["start"], reached)).clip(lower=0).sum()
-    return float(total)
+def _iou(calls: np.ndarray, start: float, end: float) -> np.ndarray:
+    """Intersection over union. For a point label it falls with the distance, to a half at `POINT_REACH`."""
+    first, last = calls.T
+    iou = (np.minimum(last, end) - np.maximum(first, start)) / (
+        np.maximum(last, end) - np.minimum(first, start)
+    )
+    return np.where(first == last, POINT_REACH / (POINT_REACH + np.abs(first - (start + end) / 2)), iou)
 
 
-def _rates(calls: int, hits: int, false_alarms: float) -> dict[str, float]:
-    return {
-        "precision": hits / (hits + false_alarms) if hits else 0.0,
-        "recall": hits / calls if hits else 0.0,
-        "f1": 2 * hits / (calls + hits + false_alarms) if hits else 0.0,
-    }
+def covered_seconds(spans: pd.DataFrame) -> float:
+    """How much audio lies inside these spans. One with a `weight` counts that many times."""
+    spans = spans.astype({"start": float, "end": float}).sort_values("start")
+    reached = spans.groupby("path")["end"].cummax().groupby(spans["path"]).shift(fill_value=0)
+    lengths = (spans["end"] - np.maximum(spans["start"], reached)).clip(lower=0)
+    return float((lengths * spans.get("weight", 1)).sum())
+
+
+def average_precision(matched: pd.DataFrame, calls: int) -> float:
+    ranked = matched.sort_values("score", ascending=False, kind="stable")
+    hits = np.cumsum(ranked["found"].to_numpy())
+    claimed = np.cumsum(np.where(ranked["found"], 1, ranked["weight"]))
+    # Detections with equal scores come in together.
+    steps = np.flatnonzero(np.diff(ranked["score"].to_numpy(float), append=-np.inf))
+    return float(np.diff(hits[steps], prepend=0) @ (hits / claimed)[steps] / max(calls, 1))
 
 
 def event_metrics(
-    decided: Mapping[str, Tally], ranked: Mapping[str, Tally], seconds: float
-) -> dict[str, Any]:
-    """Metrics per class and pooled, from tallies at the threshold and at `LOWEST_SCORE`."""
+    matcher: Matcher, classes: list[str], detections: pd.DataFrame, ranked: pd.DataFrame, seconds: float
+) -> EventMetrics:
+    """Metrics per class and pooled, of the detections at the thresholds and those `ranked` at `LOWEST_SCORE`."""
+    half, touching = matcher.match(detections), matcher.match(detections, ANY_OVERLAP)
+    ranked, calls = matcher.match(ranked), matcher.calls["label"].value_counts()
+    precisions = {
+        name: average_precision(ranked[ranked["label"] == name], calls[name])
+        for name in classes
+        if name in calls
+    }
 
-    def pooled(names: list[str]) -> dict[str, Any]:
-        calls = sum(decided[name].calls for name in names)
-        hits = sum(decided[name].hits for name in names)
-        false_alarms = sum(decided[name].false_alarms for name in names)
-        precisions = [ranked[name].average_precision for name in names if ranked[name].calls]
-        return _rates(calls, hits, false_alarms) | {
-            "average_precision": float(np.mean(precisions)) if precisions else None,
-            "false_alarms_per_hour": false_alarms * 3600 / seconds if seconds else 0.0,
-            "calls": calls,
-            "found": hits,
-            "missed": calls - hits,
-            "false_alarms": round(false_alarms),
+    def pooled(names: list[str]) -> ClassEventMetrics:
+        total = sum(int(calls.get(name, 0)) for name in names)
+        own, loose = (table[table["label"].isin(names)] for table in (half, touching))
+        counts, known = Counts.of(own, total), [precisions[name] for name in names if name in precisions]
+        return {
+            **counts.rates(),
+            "average_precision": float(np.mean(known)) if known else None,
+            "false_alarms_per_hour": counts.false_alarms * 3600 / seconds if seconds else 0.0,
+            "calls": total,
+            "missed": total - counts.found,
+            "any_overlap": Counts.of(loose, total).rates(),
+            "time_flagged": min(covered_seconds(loose) / seconds, 1.0) if seconds else 0.0,
         }
 
-    return pooled(list(decided)) | {
+    return {
+        **pooled(classes),
         "hours": seconds / 3600,
-        "per_class": {name: pooled([name]) for name in decided},
+        "per_class": {name: pooled([name]) for name in classes},
     }
-
-
-def show_event_metrics(metrics: Mapping[str, Any]) -> None:
-    counts = {"calls": "calls", "found": "found", "missed": "missed", "false_alarms": "false alarms"}
-    rates = {
-        "precision": "precision",
-        "recall": "recall",
-        "f1": "F1",
-        "average_precision": "average precision",
-    }
-    lines = list(metrics["per_class"].items())
-    console.show_table(
-        ["class", *counts.values(), "per hour", *rates.values()],
-        [
-            [
-                name,
-                *(line[key] for key in counts),
-                f"{line['false_alarms_per_hour']:.1f}",
-                *("-" if line[key] is None else f"{line[key]:.2f}" for key in rates),
-            ]
-            for name, line in (lines if len(lines) == 1 else [*lines, ("all", metrics)])
-        ],
-    )

@@ -55,6 +55,8 @@ def _audio(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
     return (
         f"{audio} was resampled to {data['sample_rate']:,} Hz and analysed from {data['low_hz']:,g} to "
         f"{high_hz:,g} Hz in windows of {data['window']:.3g} s.{''.join(branches)}"
+        + " Each frequency band was measured against its median over the window."
+        * bool(data.get("tight_clips"))
     )
 
 
@@ -104,6 +106,10 @@ def _testing(metrics: dict[str, Any]) -> str:
     return (
         f"Performance on {metrics['measures']} was estimated by {design}: over {tested(metrics)}, "
         f"{SCORE_NAMES[name]} was {percent(metrics[name])}{uncertainty}."
+        + (
+            " A detection found a call if their intersection over union was 0.5 or more."
+            * ("events" in metrics)
+        )
     )
 
 

@@ -9,6 +9,7 @@ from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.unit_scores import blocks_of, class_scores, macro
 
 SCORE_NAMES = {
+    "event_f1": "F1 of calls",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
     "average_precision": "average precision",
@@ -32,7 +33,7 @@ def measure(predictions: Predictions) -> dict[str, Any]:
         name: [fold[name] for fold in folds.values() if fold[name] is not None] for name in by_class
     }
     calibration = _calibration(scored)
-    intervals = {name: _interval(macro(values)) for name, values in resampled.items()}
+    intervals = {name: percentile_interval(macro(values)) for name, values in resampled.items()}
     if not scored.multilabel:
         intervals["accuracy"] = _at_least_binomial(
             intervals["accuracy"], by_class["accuracy"][0, 0], len(scored)
@@ -90,13 +91,16 @@ def _fold_scores(predictions: Predictions) -> dict[str, dict[str, Any]]:
 
 def _bootstrap(predictions: Predictions) -> dict[str, np.ndarray]:
     blocks = blocks_of(predictions.units)
-    count = blocks.max() + 1
+    return class_scores(predictions, blocks, bootstrap_draws(blocks.max() + 1))
+
+
+def bootstrap_draws(count: int) -> np.ndarray:
+    """How often each of `count` blocks is drawn, `[draws, count]`. One block says nothing of how they vary."""
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size=BOOTSTRAP_DRAWS)
-    # One unit says nothing about how units vary.
-    return class_scores(predictions, blocks, draws.astype(float) if count > 1 else np.empty((0, 1)))
+    return draws.astype(float) if count > 1 else np.empty((0, 1))
 
 
-def _interval(resampled: np.ndarray) -> list[float] | None:
+def percentile_interval(resampled: np.ndarray) -> list[float] | None:
     values = resampled[np.isfinite(resampled)]
     return np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
 
@@ -119,7 +123,7 @@ def _per_class(
     for column, label in enumerate(predictions.classes):
         members = predictions.units[predictions.targets[:, column]]
         units = len(np.unique(members))
-        interval = _interval(resampled_recall[:, column]) if units > 1 else None
+        interval = percentile_interval(resampled_recall[:, column]) if units > 1 else None
         rows.append(
             {
                 "class": label,

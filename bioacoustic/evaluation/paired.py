@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import stdtr
 
+from bioacoustic.evaluation.event_intervals import by_block, f1
 from bioacoustic.evaluation.metrics import headline
 from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.unit_scores import blocks_of, class_scores, macro
@@ -16,10 +17,28 @@ def paired_p_value(first: Predictions, second: Predictions) -> float | None:
     """
     first, second = first.scored(), second.scored()
     blocks = blocks_of(first.units)
-    count = blocks.max() + 1
-    draws = np.vstack([np.ones(count), 1 - np.eye(count)])
+    draws = _leaving_one_out(blocks.max() + 1)
     ours, theirs = (macro(class_scores(one, blocks, draws)[headline(one)]) for one in (first, second))
-    difference, *left_out = ours - theirs
+    return _p_value(ours - theirs)
+
+
+def paired_event_p_value(first: np.ndarray, second: np.ndarray) -> float | None:
+    """The same test for the F1 of calls, from two detectors' `events_by_unit`."""
+    if not np.array_equal(first[:, 0], second[:, 0]):
+        return None
+    ours, theirs = by_block(first), by_block(second)
+    draws = _leaving_one_out(len(ours))
+    return _p_value(f1(draws @ ours) - f1(draws @ theirs))
+
+
+def _leaving_one_out(count: int) -> np.ndarray:
+    """Every block, then every block but the first, and so on."""
+    return np.vstack([np.ones(count), 1 - np.eye(count)])
+
+
+def _p_value(differences: np.ndarray) -> float | None:
+    difference, *left_out = differences
+    count = len(left_out)
     if not np.isfinite(left_out).all():
         return None
     error = np.sqrt((count - 1) * np.var(left_out))

@@ -44,6 +44,9 @@ def write_report(result: RunResult) -> None:
         headline=SCORE_NAMES[metrics["headline"]],
         scope=summary.scope(metrics),
         scores=summary.score_rows(metrics),
+        events=(events := metrics.get("events"))
+        and (summary.event_sentence(events), summary.event_rows(events)),
+        baselines=summary.baselines(metrics),
         warnings=summary.warnings(metrics),
         cautions=summary.cautions(metrics),
         baseline_names=summary.baseline_names(metrics),

@@ -16,7 +16,7 @@ from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.overrides import parse_yaml
 from bioacoustic.storage import from_text_cell, read_json, write_csv
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 MISTAKES_SHOWN = 12
 MISTAKES_SEARCHED = 2000
 SUSPECTS_LISTED = 50

@@ -1,11 +1,12 @@
 """A result in words: the closing text of a command, and the sentences that the report shares with it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from bioacoustic.console import say, show_table, warn
 from bioacoustic.data.clips import BACKGROUND, LABEL_SEPARATOR
 from bioacoustic.errors import counted
-from bioacoustic.evaluation.events import show_event_metrics
+from bioacoustic.evaluation.event_intervals import EVENT_F1
 from bioacoustic.evaluation.metrics import SCORE_NAMES, score_names
 
 FEW_UNITS = 10
@@ -18,14 +19,13 @@ SYNTHETIC = (
 
 def show_summary(metrics: dict[str, Any]) -> None:
     say()
+    if metrics.get("events"):
+        show_event_metrics(metrics["events"])
+        say()
     show_table(*score_rows(metrics))
     say()
     for sentence in filter(None, [scope(metrics), baselines(metrics)]):
         say(sentence)
-    if metrics.get("events"):
-        say("\nDetected events against the annotations:")
-        show_event_metrics(metrics["events"])
-        say()
     for sentence in cautions(metrics):
         say(f"Note: {sentence}")
     if suspects := metrics.get("suspects"):
@@ -38,10 +38,62 @@ def show_summary(metrics: dict[str, Any]) -> None:
         warn(sentence)
 
 
+def show_event_metrics(events: Mapping[str, Any]) -> None:
+    say(event_sentence(events) + "\n")
+    show_table(*event_rows(events))
+
+
+def event_sentence(events: Mapping[str, Any]) -> str:
+    counts = (
+        f"{events['found']:,} of {counted(events['calls'], 'call')} found, with "
+        f"{counted(events['false_alarms'], 'false alarm')} in {events['hours']:.2f} h."
+    )
+    if "any_overlap" not in events:  # A run of format 1 counted every overlap.
+        return f"F1 of calls {events['f1']:.2f} at any overlap: {counts}"
+    return (
+        f"F1 of calls {events['f1']:.2f} at half overlap (IoU 0.5): {counts} At any overlap F1 is "
+        f"{events['any_overlap']['f1']:.2f}, and detections cover {events['time_flagged']:.1%} of the time."
+    )
+
+
+def event_rows(events: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of the table of calls."""
+    counts = {"calls": "calls", "found": "found", "missed": "missed", "false_alarms": "false alarms"}
+    rates = {
+        "precision": "precision",
+        "recall": "recall",
+        "f1": "F1",
+        "average_precision": "average precision",
+    }
+    lines = list(events["per_class"].items())
+    rows = [
+        [
+            name,
+            *(f"{line[key]:,}" for key in counts),
+            f"{line['false_alarms_per_hour']:.1f}",
+            *("–" if line[key] is None else f"{line[key]:.2f}" for key in rates),
+            f"{line.get('any_overlap', line)['f1']:.2f}",
+            percent(line.get("time_flagged")),
+        ]
+        for name, line in (lines if len(lines) == 1 else [*lines, ("all", events)])
+    ]
+    return ["class", *counts.values(), "per hour", *rates.values(), "F1, any overlap", "time flagged"], rows
+
+
+def score_name(metrics: dict[str, Any], name: str) -> str:
+    """Beside a detector's F1 of calls, the other scores are of windows."""
+    return SCORE_NAMES[name] + (" of windows" if metrics.get("events") and name != EVENT_F1 else "")
+
+
+def baseline_score(metrics: dict[str, Any]) -> str:
+    """The score that the baselines are given in."""
+    return "average_precision" if metrics["multilabel"] else "accuracy"
+
+
 def score_rows(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The header and rows of the table of scores."""
     names, folds = score_names(metrics), len(metrics["folds"])
-    columns = {"": [SCORE_NAMES[name] for name in names]}
+    columns = {"": [score_name(metrics, name) for name in names]}
     if folds > 1:
         columns[f"mean ± sd of {folds} folds"] = [
             percent(metrics["mean"][name])
@@ -66,6 +118,7 @@ def tested(metrics: dict[str, Any]) -> str:
 def baseline_names(metrics: dict[str, Any]) -> dict[str, str]:
     return {
         "majority": "guessing" if metrics["multilabel"] else "always the commonest class",
+        "length": "clip length alone",
         "background": "background noise alone",
     }
 
@@ -76,15 +129,15 @@ def baselines(metrics: dict[str, Any]) -> str | None:
     parts = [f"{name} {percent(scores[key])}" for key, name in names.items() if scores.get(key) is not None]
     if not parts:
         return None
-    return f"Baseline {SCORE_NAMES[metrics['headline']]} on the same clips: {'; '.join(parts)}."
+    return f"Baseline {score_name(metrics, baseline_score(metrics))} on the same clips: {'; '.join(parts)}."
 
 
 def verdict(metrics: dict[str, Any]) -> str | None:
     """A plain sentence when the model gains little over a baseline."""
-    score, scores = metrics[metrics["headline"]], metrics.get("baselines") or {}
+    score, scores = metrics[baseline_score(metrics)], metrics.get("baselines") or {}
     if score is None:
         return None
-    interval = metrics["intervals"][metrics["headline"]]
+    interval = metrics["intervals"][baseline_score(metrics)]
 
     def gain_over(key: str) -> str | None:
         baseline = scores.get(key)
@@ -95,6 +148,11 @@ def verdict(metrics: dict[str, Any]) -> str | None:
 
     if gain := gain_over("majority"):
         return f"The model does {gain} than a guess that ignores the audio."
+    if not metrics.get("tight_clips") and (gain := gain_over("length")):  # Tight windows hide the length.
+        return (
+            f"The model does {gain} than one given only each clip's length. "
+            "Check it on clips that are all cut alike, or on whole recordings."
+        )
     if gain := gain_over("background"):
         return (
             f"The model does {gain} than one given only the background noise, "

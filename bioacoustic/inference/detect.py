@@ -24,6 +24,7 @@ from bioacoustic.inference.detection.ledger import Entry, Ledger, updated_ledger
 from bioacoustic.inference.detection.search import Search
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
 from bioacoustic.inference.model import Model, ModelSource, load_model
+from bioacoustic.interrupts import interruptible
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
 
@@ -63,6 +64,7 @@ class Detections:
         console.say(f"Wrote {listing(self.written, 5)}.")
 
 
+@interruptible()
 def detect(
     model: ModelSource,
     audio: str | Path | Iterable[str | Path],

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bioacoustic.audio.decode import probe
+from bioacoustic.audio.faults import fault_notes
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.inputs.labelled_clips import read_clips
 from bioacoustic.data.inputs.recordings import is_annotated
@@ -23,6 +25,7 @@ from bioacoustic.settings import DataSettings
 from bioacoustic.validation import SettingError
 
 # How the training data were labelled applies to new data too, unless overridden.
+# How completely they were annotated does not.
 _INHERITED = {
     "task",
     "label",
@@ -30,7 +33,6 @@ _INHERITED = {
     "labels",
     "other_labels",
     "multilabel",
-    "annotated",
     "channel",
 }
 _LABEL_SOURCES = {"label", "label_pattern", "label_level"}
@@ -42,7 +44,7 @@ _WAYS_OUT = {
         "data.label_pattern=null to read the labels from the folders, table or annotations."
     ),
 }
-_FIXED_BY_FIT = ("sample_rate", "low_hz", "high_hz", "window", "max_background")
+_FIXED_BY_FIT = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips", "max_background")
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def _refuse_changes(model: Model, settings: DataSettings, keys: tuple[str, ...])
 
 
 def _evaluate_clips(model: Model, settings: DataSettings) -> Evaluation:
-    clips = read_clips(settings)
+    clips = read_clips(settings, model.classes)
     if not set(clips.classes) & set(model.classes):
         raise InputError(
             f"{settings.path} has the labels {listing(clips.classes)}, and the model knows {listing(model.classes)}. "
@@ -95,8 +97,17 @@ def _evaluate_clips(model: Model, settings: DataSettings) -> Evaluation:
     failed = {clips.table["file"][row]: cause for row, cause in outputs.failed.items()}
     if not outputs.rows:
         raise InputError(f"None of the clips in {settings.path} can be read. {next(iter(failed.values()))}")
-    predictions = _predictions(model, clips.select(np.array(outputs.rows)), np.array(outputs.values))
-    notes = clips.notes + outputs.notes
+    audible = ~np.isin(outputs.rows, outputs.silent)
+    if not audible.any():
+        raise InputError(f"Every clip in {settings.path} is silent. See data.channel.")
+    rows, read = np.array(outputs.rows)[audible], clips.table.iloc[outputs.rows].drop_duplicates("path")
+    predictions = _predictions(model, clips.select(rows), np.array(outputs.values)[audible])
+    files = {
+        file: probe(path, settings.channel) for file, path in zip(read["file"], read["path"], strict=True)
+    }
+    notes = clips.notes + outputs.notes + fault_notes(files)
+    if outputs.silent:
+        notes.append(f"Not scored, being silent: {listing(clips.table['file'][outputs.silent].unique())}.")
     if unknown := predictions.classes[len(model.classes) :]:
         notes.append(f"The model does not know {listing(unknown)}. Those clips count as errors.")
     meaning = "The score is believable only if the model was fitted on other recordings than these."

@@ -4,19 +4,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from bioacoustic import console
+from bioacoustic.audio.faults import fault_notes
+from bioacoustic.data.clips import IGNORE, Annotations
 from bioacoustic.data.inputs.recordings import read_recordings
 from bioacoustic.errors import InputError, listing
 from bioacoustic.evaluation.events import (
+    DETECTION_COLUMNS,
     LOWEST_SCORE,
-    Referee,
-    Tally,
-    annotated_seconds,
+    Matcher,
+    covered_seconds,
     event_metrics,
-    show_event_metrics,
 )
+from bioacoustic.evaluation.summary import show_event_metrics
 from bioacoustic.inference.detection.search import Hits, Search, search_recording
 from bioacoustic.inference.model import Model
 from bioacoustic.settings import DataSettings
@@ -28,13 +30,8 @@ class DetectionScores:
     failed: dict[str, str]
 
     def show(self) -> None:
-        metrics = self.metrics
-        console.say(
-            f"Event F1 {metrics['f1']:.2f}: {metrics['found']} of {metrics['calls']} calls found, with "
-            f"{metrics['false_alarms']} false alarm(s) in {metrics['hours']:.2f} h."
-        )
-        show_event_metrics(metrics)
-        for note in metrics["notes"]:
+        show_event_metrics(self.metrics)
+        for note in self.metrics["notes"]:
             console.say(note)
 
 
@@ -64,21 +61,32 @@ def evaluate_detections(model: Model, settings: DataSettings) -> DetectionScores
     if not hits:
         raise InputError("\n".join(failed.values()))
 
-    events, partly = data.events[data.events["path"].isin(list(hits))], settings.annotated == "partly"
-    decided, ranked = {}, {}
-    for name, threshold in search.thresholds.items():
-        referee = Referee(events, name, partly)
-        decided[name], ranked[name] = _tally(referee, hits, name, threshold), _tally(referee, hits, name, 0)
-    seconds = annotated_seconds(events) if partly else sum(found.seconds for found in hits.values())
-    notes += filter(None, map(model.band_warning, sorted(set(data.recordings["sample_rate"]))))
-    metrics = event_metrics(decided, ranked, seconds)
-    return DetectionScores(metrics | {"thresholds": search.thresholds, "notes": notes}, failed)
+    recordings = data.recordings[data.recordings["path"].isin(list(hits))]
+    annotations = Annotations(recordings, data.events[data.events["path"].isin(list(hits))])
+    detections, ranked = (_detections(hits, each.thresholds) for each in (search, low))
+    matcher, seconds = Matcher(annotations.calls, annotations), _judged_seconds(annotations, hits)
+    metrics = event_metrics(matcher, list(search.thresholds), detections, ranked, seconds)
+    notes += filter(None, map(model.band_warning, sorted(set(recordings["sample_rate"]))))
+    notes += fault_notes({path: found.info for path, found in hits.items() if found.info})
+    return DetectionScores({**metrics, "thresholds": search.thresholds, "notes": notes}, failed)
 
 
-def _tally(referee: Referee, hits: dict[str, Hits], label: str, threshold: float) -> Tally:
-    return referee.tally(
-        {
-            path: np.reshape([(e.start, e.end, e.score, 1) for e in found.events(label, threshold)], (-1, 4))
-            for path, found in hits.items()
-        }
+def _detections(hits: dict[str, Hits], thresholds: dict[str, float]) -> pd.DataFrame:
+    rows = [
+        (path, event.start, event.end, label, event.score, 1.0)
+        for path, found in hits.items()
+        for label, threshold in thresholds.items()
+        for event in found.events(label, threshold)
+    ]
+    return pd.DataFrame(rows, columns=DETECTION_COLUMNS)
+
+
+def _judged_seconds(annotations: Annotations, hits: dict[str, Hits]) -> float:
+    """All the sound of fully annotated recordings, and the annotated stretches of the others."""
+    paths, partly, events = (
+        annotations.recordings["path"],
+        annotations.recordings["partly"],
+        annotations.events,
     )
+    heard = events[events["path"].isin(paths[partly]) & (events["label"] != IGNORE)]
+    return sum(hits[path].sound_seconds for path in paths[~partly]) + covered_seconds(heard)

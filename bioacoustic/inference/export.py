@@ -13,17 +13,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bioacoustic import registry
+from bioacoustic import console, registry
 from bioacoustic.errors import InputError, first_line, import_extra
 from bioacoustic.inference.model import Model, ModelSource, load_model
 from bioacoustic.inference.translation import translate
+from bioacoustic.outputs import write_result
 from bioacoustic.pipeline.base import Component
 from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.encoders.onnx_file import open_session
 from bioacoustic.pipeline.encoders.parallel import Parallel
 from bioacoustic.pipeline.network import Network
 from bioacoustic.pipeline.padding import full
-from bioacoustic.storage import check_writable, write_bytes
+from bioacoustic.storage import check_writable
 
 TOLERANCE = 1e-3
 MAX_BYTES = 2**31
@@ -46,8 +47,10 @@ def export(model: ModelSource, out: str | Path) -> Path:
         graph = _export_network(copy.deepcopy(model.network).cpu().eval())
     del graph.graph.output[1:]
     onnx.helper.set_model_props(graph, _metadata(model))
-    write_bytes(out, graph.SerializeToString())
-    return out
+    written, notes = write_result(out, graph.SerializeToString(), model.fingerprint)
+    for note in notes:
+        console.note(note)
+    return written
 
 
 def _metadata(model: Model) -> dict[str, str]:

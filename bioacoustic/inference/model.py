@@ -12,7 +12,8 @@ import torch
 from pydantic import Field
 
 from bioacoustic.audio.decode import Channel, resample
-from bioacoustic.audio.windows import cut_windows
+from bioacoustic.audio.silence import trim_silence
+from bioacoustic.audio.windows import clip_windows, cut_windows
 from bioacoustic.data.defaults import check_audio_settings
 from bioacoustic.errors import InputError
 from bioacoustic.inference.plugins import note_changed_plugins, plugin_code, save_plugin_code
@@ -23,7 +24,7 @@ from bioacoustic.settings import DataSettings, Section
 from bioacoustic.storage import digest, read_json, write_bytes, write_json
 from bioacoustic.validation import SettingError, validate
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -41,6 +42,7 @@ class _Description(Section):
     thresholds: list[float]
     data: DataSettings
     pipeline: _Pipeline
+    trims_silence: bool = False
 
 
 def decide(scores: np.ndarray, thresholds: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -63,6 +65,8 @@ class Model:
     data: DataSettings = field(repr=False)
     """The data settings that it was fitted with."""
     thresholds: np.ndarray = field(repr=False)
+    trims_silence: bool = field(default=True, repr=False)
+    """Models of format 1 were fitted on clips with their digital silence, and are given it."""
 
     @property
     def multilabel(self) -> bool:
@@ -113,6 +117,8 @@ class Model:
             ) from None
         if samples.ndim != 1 or not len(samples) or not np.isfinite(samples).all():
             raise InputError("A clip is a one-dimensional array of finite samples, at least one.")
+        if self.trims_silence:
+            return clip_windows(samples, sample_rate, self.sample_rate, self.window)
         return cut_windows(resample(samples, sample_rate, self.sample_rate), self.window)
 
     def score(self, samples: np.ndarray, sample_rate: int) -> np.ndarray:
@@ -120,7 +126,7 @@ class Model:
         return self.score_clips([self.windows(samples, sample_rate)])[0]
 
     def score_windows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
-        return self.score_clips([[window] for window in windows])
+        return self.score_clips([[trim_silence(w) if self.trims_silence else w] for w in windows])
 
     @torch.inference_mode()
     def score_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -144,6 +150,7 @@ class Model:
             "thresholds": self.thresholds.tolist(),
             "data": self.data.model_dump(mode="json", exclude={"path", "audio"}),
             "pipeline": self.network.specs,
+            "trims_silence": self.trims_silence,
         }
 
     def save(self, folder: str | Path) -> None:
@@ -192,7 +199,11 @@ def load_model(source: ModelSource) -> Model:
             f"{folder / _WEIGHTS} is damaged, or does not fit its components: {cause:.300}"
         ) from error
     return Model(
-        network.to(choose_device()), description.classes, description.data, np.array(description.thresholds)
+        network.to(choose_device()),
+        description.classes,
+        description.data,
+        np.array(description.thresholds),
+        description.trims_silence,
     )
 
 

@@ -19,10 +19,14 @@ def components_of(network: Chain) -> list[Use]:
     return [(slot, spec, chain.contexts[slot]) for chain in chains for slot, spec in chain.specs.items()]
 
 
-def plugin_code(network: Chain) -> dict[str, str]:
-    """A digest of the source of each component that is not built in."""
+def _plugins(network: Chain) -> dict[str, registry.Entry]:
     entries = [registry.lookup(slot, spec["name"]) for slot, spec, _ in components_of(network)]
-    return {f"{e.slot} '{e.name}'": e.code for e in entries if e.origin != registry.BUILT_IN}
+    return {f"{e.slot} '{e.name}'": e for e in entries if e.origin != registry.BUILT_IN}
+
+
+def plugin_code(network: Chain) -> dict[str, str]:
+    """A digest of the code of each component that is not built in."""
+    return {name: entry.code for name, entry in _plugins(network).items()}
 
 
 def save_plugin_code(network: Chain, folder: Path) -> None:
@@ -34,8 +38,8 @@ def note_changed_plugins(network: Chain, folder: Path) -> None:
     if not (folder / _CODE).is_file():
         return
     stored = read_json(folder / _CODE)
-    kept = stored.items() if isinstance(stored, dict) else ()
-    if changed := [name for name, code in plugin_code(network).items() if (name, code) not in kept]:
+    kept = stored if isinstance(stored, dict) else {}
+    if changed := [name for name, entry in _plugins(network).items() if not entry.has_code(kept.get(name))]:
         console.note(
             f"Note: The plugin code of the {listing(changed)} has changed since {folder} was fitted, so its "
             "scores may be wrong. Use the version that it was fitted with, or fit again."

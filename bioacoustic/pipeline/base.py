@@ -37,6 +37,8 @@ class Context:
     """Whether an earlier component is trained by gradient."""
     saved: Path | None = None
     """When a saved model is being loaded, this component's folder in it. Then nothing may be downloaded."""
+    tight_clips: bool = False
+    """Whether the calls were cut tight. Then a sound that lasts through a window is background."""
 
 
 class Component(nn.Module):

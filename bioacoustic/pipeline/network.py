@@ -136,7 +136,15 @@ def audio_context(data: DataSettings, classes: int, multilabel: bool) -> Context
     """The context for data settings whose rate, band and window have been chosen."""
     assert data.sample_rate and data.window and data.high_hz
     window = round(data.window * data.sample_rate)
-    return Context(data.sample_rate, window, data.low_hz or 0.0, data.high_hz, classes, multilabel)
+    return Context(
+        data.sample_rate,
+        window,
+        data.low_hz or 0.0,
+        data.high_hz,
+        classes,
+        multilabel,
+        tight_clips=bool(data.tight_clips),
+    )
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -1,60 +1,31 @@
 """A recipe met with its data: the clips, the folds, an unfitted network and its features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from bioacoustic import console, registry
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.defaults import choose_audio_settings
-from bioacoustic.data.inputs.load import load_clips
-from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.splits import Folds, make_folds
-from bioacoustic.data.stratify import validation_split
-from bioacoustic.data.survey import Survey, usable
+from bioacoustic.data.dataset import Dataset
+from bioacoustic.data.splits import Folds
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.network import Network, audio_context, choose_device
 from bioacoustic.recipe import Recipe
-from bioacoustic.settings import SplitSettings
-from bioacoustic.storage import digest
 from bioacoustic.training.features import MEMORY_BYTES, Features
 from bioacoustic.training.weighting import clip_weights
 
 LAPTOP_GB = 4
 
 
-@dataclass(frozen=True)
-class SetAside:
-    clips: ClipSet
-    """All the clips, of which `rows` were set aside."""
-    rows: np.ndarray
-    units: np.ndarray
-
-    @classmethod
-    def draw(cls, clips: ClipSet, survey: Survey, split: SplitSettings) -> "SetAside":
-        """Whole units, with every class left to train on."""
-        assert split.set_aside
-        units = make_folds(clips, survey.copies, split).units
-        _, rows = validation_split(clips.targets, units, split.set_aside, split.seed)
-        if not clips.weights[rows].any():
-            raise InputError("Nothing can be set aside: every group or recording is needed to train on.")
-        return cls(clips, rows, units[rows])
-
-
 @dataclass
 class Experiment:
     recipe: Recipe
     """With the rate, band and window that were chosen from the data."""
-    clips: ClipSet
-    reader: ClipReader
-    survey: Survey
-    folds: Folds
-    set_aside: SetAside | None = None
+    data: Dataset
 
     @classmethod
     def prepare(cls, recipe: Recipe) -> "Experiment":
@@ -66,16 +37,30 @@ class Experiment:
     @classmethod
     def on_data(cls, recipe: Recipe) -> "Experiment":
         """Refuses only faults of the data and the split."""
-        clips, data = load_clips(recipe.data)
-        clips, reader, survey = usable(clips, data)
-        aside = SetAside.draw(clips, survey, recipe.split) if recipe.split.set_aside else None
-        if aside:
-            kept = np.setdiff1d(np.arange(len(clips)), aside.rows)
-            note = f"{len(aside.rows):,} of {len(clips):,} clips were set aside, and are not in this run."
-            clips, survey = replace(clips.select(kept), notes=[*clips.notes, note]), survey.select(kept)
-            reader.keep(kept)
-        recipe = recipe.model_copy(update={"data": choose_audio_settings(data, survey)})
-        return cls(recipe, clips, reader, survey, make_folds(clips, survey.copies, recipe.split), aside)
+        data = Dataset.load(recipe.data, recipe.split)
+        return cls(recipe.model_copy(update={"data": data.settings}), data)
+
+    def on(self, data: Dataset) -> "Experiment":
+        """The same recipe on a fold's own version of the data."""
+        if data.settings == self.data.settings:
+            return self
+        return Experiment(self.recipe.model_copy(update={"data": data.settings}), data)
+
+    @property
+    def clips(self) -> ClipSet:
+        return self.data.clips
+
+    @property
+    def folds(self) -> Folds:
+        return self.data.folds
+
+    @property
+    def set_aside(self) -> ClipSet | None:
+        return self.data.set_aside
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        return self.data.fingerprint
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker builds the same network from the seed, and finds the features in the cache.
@@ -91,26 +76,15 @@ class Experiment:
     @cached_property
     def features(self) -> Features:
         return Features(
-            self.blank, self.reader, self.survey.table["seconds"].to_numpy(), self.recipe.train.cache
+            self.blank,
+            self.data.reader,
+            self.data.survey.table["seconds"].to_numpy(),
+            self.recipe.train.cache,
         )
-
-    @cached_property
-    def groups(self) -> np.ndarray:
-        """A number for each clip's group, or failing that for its recording."""
-        return pd.factorize(self.clips.table["group"])[0] if "group" in self.clips.table else self.folds.units
-
-    @cached_property
-    def fingerprint(self) -> dict[str, str]:
-        """Names for the labelled audio and for its division into folds, whatever the order of the rows."""
-        keys = self.reader.keys()
-        return {
-            "data": digest(sorted(zip(keys, self.clips.table["label"], strict=True))),
-            "folds": digest(sorted(zip(keys, self.folds.fold.tolist(), strict=True))),
-        }
 
     def weighted_windows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These clips' windows and their weights. A long clip counts no more than a short one."""
-        weights = clip_weights(self.clips.targets[rows], self.groups[rows], self.recipe.train.balance)
+        weights = clip_weights(self.clips.targets[rows], self.data.groups[rows], self.recipe.train.balance)
         counts = self.features.counts[rows]
         return self.features.windows_of(rows), np.repeat(weights / counts, counts)
 
@@ -121,7 +95,7 @@ class Experiment:
         if not issubclass(estimator, Estimator):
             return
         limit = estimator.most_windows
-        windows = int(np.ceil(self.survey.table["seconds"] / self.recipe.data.window - 1e-6).sum())
+        windows = int(np.ceil(self.data.survey.table["seconds"] / self.recipe.data.window - 1e-6).sum())
         windows *= 1 + self.recipe.train.augmented_copies * bool(self.recipe.augment)
         if limit and windows > limit:
             raise InputError(

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from bioacoustic import console, registry
-from bioacoustic.audio.decode import resample
-from bioacoustic.audio.windows import Windows, cut_windows
+from bioacoustic.audio.windows import Windows, clip_windows
 from bioacoustic.data.cache import Shelf, trim
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
@@ -40,7 +39,7 @@ class Features:
     def __init__(self, network: Network, reader: ClipReader, seconds: np.ndarray, cached: bool) -> None:
         self.network, self.reader = network, reader
         audio = replace(network.context, classes=0, multilabel=False)
-        libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr")]
+        libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr", "av")]
         name = digest(network.frozen_state(), audio, network.device.type, registry.built_in_code(), libraries)
         self._shelf = Shelf(name) if cached else None
         self._keys = reader.keys()
@@ -86,7 +85,7 @@ class Features:
 
     def _cut(self, row: int) -> Windows:
         context = self.network.context
-        return cut_windows(resample(*self.reader.read(row), context.sample_rate), context.window)
+        return clip_windows(*self.reader.read(row), context.sample_rate, context.window)
 
     def _entry(self, row: int) -> Entry:
         return self._stored(row) or self._compute({row: self._cut(row)})[row]

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from bioacoustic import console, registry
-from bioacoustic.data.audit import findings
 from bioacoustic.data.baselines import baselines
+from bioacoustic.data.dataset import Dataset
+from bioacoustic.data.defaults import describe_audio
 from bioacoustic.errors import counted, listing
 from bioacoustic.evaluation.metrics import measure
 from bioacoustic.evaluation.report import write_report
@@ -25,18 +26,27 @@ from bioacoustic.evaluation.results import (
 from bioacoustic.evaluation.tracking import log_to_wandb
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import Model
+from bioacoustic.interrupts import interruptible
 from bioacoustic.overrides import Overrides
 from bioacoustic.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.storage import digest, write_json, write_text
 from bioacoustic.training.experiment import Experiment
-from bioacoustic.training.fitting import Fitting
-from bioacoustic.training.folds import FoldResult, final_choices, out_of_fold, run_fold, shares_embeddings
+from bioacoustic.training.fitting import Choices, Fitting
+from bioacoustic.training.folds import (
+    FoldResult,
+    OutOfFold,
+    final_choices,
+    predictions_of,
+    run_fold,
+    shares_embeddings,
+)
 from bioacoustic.training.inspection import Inspection, plugins_used
 from bioacoustic.training.ranks import check_ranks, leading
 from bioacoustic.training.run_folder import claimed, default_folder, stored_identity
-from bioacoustic.training.thresholds import event_scores
+from bioacoustic.training.window_events import with_event_scores
 
 
+@interruptible()
 def fit(
     recipe: str | Path,
     overrides: Overrides = (),
@@ -70,16 +80,22 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
     if is_run(folder) and stored_identity(folder) == identity:
         console.note(f"{folder} already holds this run.")
         if recipe.wandb.project:
-            console.note("Only a new run is logged to W&B: give another --out.")
+            console.note(
+                f'To log it to W&B: bioacoustic log "{folder}" "wandb.project={recipe.wandb.project}"'
+            )
         return load_run(folder)
     with claimed(folder, identity) as work:
         inspection = Inspection.of(experiment.blank, experiment.recipe)
         _announce(experiment, inspection, folder)
-        results = _cross_validate(experiment, work, workers, cluster)
+        datasets = {name: experiment.data.for_fold(name) for name in experiment.folds.names}
+        results = _cross_validate(experiment, datasets, work, workers, cluster)
+        tested = OutOfFold.pool(datasets, results)
         write_text(folder / "recipe.yaml", experiment.recipe.to_yaml())
         if recipe.train.final_model:
-            _final_model(experiment, results, work).save(folder / "model")
-        result = _gather(experiment, inspection, results, folder)
+            _final_model(
+                experiment, final_choices(results, tested, bool(experiment.recipe.data.tight_clips)), work
+            ).save(folder / "model")
+        result = _gather(experiment, inspection, datasets, results, tested, folder)
         result.metrics.update(identity=identity, seconds=round(time.monotonic() - started, 1))
         write_predictions(folder, result.predictions)
         write_report(result)
@@ -92,25 +108,27 @@ def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: 
 def _identity(experiment: Experiment) -> str:
     """All that a run's results depend on. Where it is logged is not part of that."""
     recipe, clips = experiment.recipe, experiment.clips
-    keys = experiment.reader.keys()
+    keys = experiment.data.reader.keys()
     used = plugins_used(experiment.blank, recipe)
     plugins = [registry.lookup(slot, spec["name"]).code for slot, spec, _ in used]
-    rows = [keys, experiment.folds.fold.tolist(), experiment.groups.tolist(), clips.weights.tolist()]
+    rows = [keys, experiment.folds.fold.tolist(), experiment.data.groups.tolist(), clips.weights.tolist()]
+    rows += [experiment.folds.validation.tolist(), experiment.folds.withheld.tolist()]
     tables = [
         clips.table[["file", "label"]].to_csv(),
-        None if clips.events is None else clips.events.to_csv(),
+        clips.annotations and [clips.annotations.recordings.to_csv(), clips.annotations.events.to_csv()],
     ]
-    network = [experiment.blank.weights(), experiment.blank.frozen_state(), registry.built_in_code()]
-    return digest(recipe.model_dump(mode="json", exclude={"wandb"}), rows, tables, plugins, network)
+    network = [experiment.blank.weights(), experiment.blank.frozen_state(), registry.package_code()]
+    given = experiment.data.given.model_dump(mode="json")
+    return digest(recipe.model_dump(mode="json", exclude={"wandb"}), given, rows, tables, plugins, network)
 
 
 def _announce(experiment: Experiment, inspection: Inspection, folder: Path) -> None:
     clips, data = experiment.clips, experiment.recipe.data
     source = "the synthetic demo" if data.path is None else data.path
     console.note(
-        f"{counted(len(clips), 'clip' if clips.events is None else 'window')} of "
+        f"{counted(len(clips), 'clip' if clips.annotations is None else 'window')} of "
         f"{counted(len(clips.classes), 'class', 'classes')} from {source}\n"
-        f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s\n"
+        f"{describe_audio(data)}\n"
         f"Writing to {folder}"
     )
     for sentence in inspection.band_notes + inspection.plugin_faults:
@@ -122,7 +140,7 @@ def _announce(experiment: Experiment, inspection: Inspection, folder: Path) -> N
 
 
 def _cross_validate(
-    experiment: Experiment, work: Path, workers: int, cluster: str | None
+    experiment: Experiment, datasets: dict[str, Dataset], work: Path, workers: int, cluster: str | None
 ) -> dict[str, FoldResult]:
     paths = {name: work / f"{place}.fold" for place, name in enumerate(experiment.folds.names)}
     missing = [name for name, path in paths.items() if not path.is_file()]
@@ -130,18 +148,17 @@ def _cross_validate(
         console.note(f"Resuming: {len(paths) - len(missing)} of {len(paths)} folds are finished.")
     if missing:
         _ = experiment.features  # Here and once, not in every worker.
-    jobs = [(experiment, name, paths[name].with_suffix("").resolve()) for name in missing]
-    finished = console.track(run_jobs(run_fold, jobs, workers, cluster), "Folds", len(jobs))
+    jobs = ((experiment.on(datasets[name]), name, paths[name].with_suffix("").resolve()) for name in missing)
+    finished = console.track(run_jobs(run_fold, jobs, workers, cluster), "Folds", len(missing))
     for result, name in zip(finished, missing, strict=True):
         result.save(paths[name])
     return {name: FoldResult.load(path) for name, path in paths.items()}
 
 
-def _final_model(experiment: Experiment, results: dict[str, FoldResult], work: Path) -> Model:
-    choices = final_choices(experiment, results)
+def _final_model(experiment: Experiment, choices: Choices, work: Path) -> Model:
     with console.progress("Final model", None):
         fitting = Fitting(experiment, work / "final")
-        fitting.fit(np.arange(len(experiment.clips)), choices)
+        fitting.fit(experiment.folds.final, choices)
         fitting.logits(np.arange(min(len(experiment.clips), 32)))  # Refuses a model that has diverged.
     return Model(
         fitting.network, experiment.clips.classes, experiment.recipe.data, np.array(choices.thresholds)
@@ -149,10 +166,15 @@ def _final_model(experiment: Experiment, results: dict[str, FoldResult], work: P
 
 
 def _gather(
-    experiment: Experiment, inspection: Inspection, results: dict[str, FoldResult], folder: Path
+    experiment: Experiment,
+    inspection: Inspection,
+    datasets: dict[str, Dataset],
+    results: dict[str, FoldResult],
+    tested: OutOfFold,
+    folder: Path,
 ) -> RunResult:
     clips, folds, recipe, network = experiment.clips, experiment.folds, experiment.recipe, experiment.blank
-    rows, predictions, thresholds = out_of_fold(experiment, results)
+    predictions = predictions_of(tested.clips, tested.scores, tested.thresholds)
     name = folder.resolve().name
     metrics: dict[str, Any] = {
         "format": RUN_FORMAT,
@@ -161,13 +183,14 @@ def _gather(
         "synthetic": recipe.data.path is None,
         "measures": folds.measures,
         "meaning": folds.meaning,
-        "baselines": baselines(clips, experiment.survey, folds),
+        "baselines": baselines(clips, experiment.data.survey, folds),
+        "tight_clips": recipe.data.tight_clips,
         "leaks": folds.leaks,
         "untestable": folds.untestable,
-        "notes": clips.notes + folds.notes + inspection.band_notes,
+        "notes": experiment.data.notes + _fold_notes(experiment.data, datasets) + inspection.band_notes,
         "band_limits": [list(limit) for limit in inspection.band_limits],
         "plugin_faults": inspection.plugin_faults,
-        "findings": [asdict(finding) for finding in findings(clips, experiment.survey)],
+        "findings": [asdict(finding) for finding in experiment.data.findings],
         "fingerprint": experiment.fingerprint,
         "parameters": {
             "trainable": sum(weight.numel() for weight in network.parameters() if weight.requires_grad),
@@ -181,19 +204,31 @@ def _gather(
             fold: result.choices.setting for fold, result in results.items() if result.choices.setting
         },
     }
-    if clips.events is not None:
-        metrics["events"] = event_scores(clips, rows, predictions.scores, thresholds, recipe.data)
-    first = results[folds.names[0]]
+    if clips.annotations:
+        metrics = with_event_scores(metrics, tested.clips, tested.scores, tested.thresholds)
+    shown, first = next(iter(results.items()))
+    alike = [fold for fold in results if datasets[fold].settings == datasets[shown].settings]
+    places = tested.places(alike, first.embedded_rows)
     embeddings = Embeddings(
-        first.embeddings,
-        np.searchsorted(rows, first.embedded_rows),
-        None if shares_embeddings(network) else folds.names[0],
+        first.embeddings[places >= 0], places[places >= 0], None if shares_embeddings(network) else shown
     )
     attention = {
-        int(np.searchsorted(rows, row)): (np.array(times), np.array(weights))
-        for result in results.values()
-        for row, (times, weights) in result.attention.items()
+        int(place): (np.array(times), np.array(weights))
+        for fold, result in results.items()
+        for place, (times, weights) in zip(
+            tested.places([fold], np.array(list(result.attention), int)),
+            result.attention.values(),
+            strict=True,
+        )
     }
     return RunResult(
         folder, name, recipe.model_dump(mode="json"), metrics, predictions, embeddings, attention
     )
+
+
+def _fold_notes(final: Dataset, datasets: dict[str, Dataset]) -> list[str]:
+    return [
+        f"Fold {name} chose {describe_audio(data.settings)} from its own training data."
+        for name, data in datasets.items()
+        if data.settings != final.settings
+    ]

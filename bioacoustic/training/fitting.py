@@ -68,7 +68,7 @@ class Fitting:
         if estimator:
             self._embed_once(rows, splits)
         if not choices:
-            self._choose(splits)
+            self._choose(rows, splits)
         if estimator:
             self._estimate(rows, self.choices.setting)
         self.network.sharpness.copy_(torch.tensor(self.choices.sharpness))
@@ -79,7 +79,9 @@ class Fitting:
         """Training rows divided as the outer folds are, with groups and copies whole."""
         folds = self.experiment.folds
         targets, units, seed = self.clips.targets[rows], folds.units[rows], self.recipe.seed
-        if self.network.has_gradients:
+        if (given := folds.validation[rows]).any() and not given.all():
+            splits = [(np.flatnonzero(~given), np.flatnonzero(given))]
+        elif self.network.has_gradients:
             splits = [validation_split(targets, units, folds.validation_share, seed)]
         else:
             splits = inner_folds(targets, units, self.recipe.split.inner_folds, seed)
@@ -167,19 +169,20 @@ class Fitting:
             if self._augmented:
                 features = np.concatenate([features, *(values[places] for values, _ in self._augmented)])
                 targets = np.concatenate([targets, *(labels[places] for _, labels in self._augmented)])
-            groups = np.tile(self.experiment.groups[owners], copies)
+            groups = np.tile(self.experiment.data.groups[owners], copies)
             estimator.scale_and_fit(
                 Examples(features, targets, np.tile(weights / copies, copies), groups), setting
             )
 
         self._with_hard_negatives(rows, fit)
 
-    def _choose(self, splits: list[Split]) -> None:
+    def _choose(self, rows: np.ndarray, splits: list[Split]) -> None:
         """Pick the estimator's setting, the calibration and the thresholds, from held-out scores."""
         classes, multilabel = len(self.clips.classes), self.clips.multilabel
         held = np.concatenate([np.zeros(0, int), *(held for _, held in splits)])
         targets, weights = self.clips.targets[held], self.clips.weights[held]
         _, units = np.unique(self.experiment.folds.units[held], return_inverse=True)
+        sizes = None if self.recipe.train.balance == "none" else self.clips.targets[rows].sum(axis=0)
         trials, errors = [], []
         for setting in getattr(self.network.parts[-1], "candidates", [{}]):
             parts = [np.zeros((0, classes), np.float32)]
@@ -188,14 +191,14 @@ class Fitting:
                     self._estimate(train, setting)
                 parts.append(self.logits(validation))
             logits = np.concatenate(parts)
-            sharpness, offset = calibrate(logits, targets, weights, multilabel)
+            sharpness, offset = calibrate(logits, targets, weights, multilabel, sizes)
             scores = self.network.probabilities(torch.from_numpy(logits * sharpness + offset)).numpy()
             errors.append(np.bincount(units, weights * np.square(scores - targets).sum(axis=1)))
             trials.append((setting, sharpness, offset, scores))
         setting, sharpness, offset, scores = trials[first_good_enough(np.array(errors))]
         thresholds = np.full(classes, DEFAULT_THRESHOLD)
         if multilabel and len(held):
-            thresholds = choose_thresholds(self.clips, held, scores, self.recipe.data)
+            thresholds = choose_thresholds(self.clips.take(held), scores)
         self.choices = Choices(
             self.choices.epochs, setting, sharpness.tolist(), offset.tolist(), thresholds.tolist()
         )

@@ -6,11 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 import torch
 
 from bioacoustic.audio.decode import resample
 from bioacoustic.audio.windows import cut_windows
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.dataset import Dataset
 from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.evaluation.results import worst_mistakes
 from bioacoustic.inference.model import decide
@@ -73,7 +76,9 @@ def run_fold(job: tuple[Experiment, str, Path]) -> FoldResult:
     by_clip = fitting.embed(features.windows_of(shown)).split(features.counts[shown].tolist())
     embeddings = torch.stack([clip.mean(0) for clip in by_clip]).numpy()
 
-    predictions = _predictions(experiment, test, scores, np.array(fitting.choices.thresholds))
+    predictions = predictions_of(
+        tested_clips(experiment.data, name), scores, np.array(fitting.choices.thresholds)
+    )
     attention = {
         int(test[place]): _listen(fitting.network, experiment, int(test[place]), int(scores[place].argmax()))
         for place in worst_mistakes(predictions)
@@ -90,7 +95,7 @@ def shares_embeddings(network: Network) -> bool:
 def _listen(network: Network, experiment: Experiment, row: int, answer: int) -> list[list[float]]:
     """Where in a clip the model hears its answer: the answer's score for each slice, played alone."""
     rate = network.context.sample_rate
-    samples = resample(*experiment.reader.read(row), rate)
+    samples = resample(*experiment.data.reader.read(row), rate)
     length = min(network.context.window, -(-len(samples) // LISTENING_SLICES))
     slices = cut_windows(samples, length)
     chosen = np.unique(np.linspace(0, len(slices) - 1, 2 * LISTENING_SLICES).round().astype(int))
@@ -98,45 +103,56 @@ def _listen(network: Network, experiment: Experiment, row: int, answer: int) -> 
     return [((chosen + 0.5) / len(slices) * len(samples) / rate).tolist(), scores[:, answer].tolist()]
 
 
-def _predictions(
-    experiment: Experiment, rows: np.ndarray, scores: np.ndarray, thresholds: np.ndarray
-) -> Predictions:
-    clips, folds = experiment.clips, experiment.folds
-    table = (
-        clips.table[["file", "path", "start", "end"]]
-        .assign(fold=folds.fold)
-        .iloc[rows]
-        .reset_index(drop=True)
-    )
-    decided = decide(scores, thresholds, clips.multilabel)
+def tested_clips(data: Dataset, name: str) -> ClipSet:
+    """A fold's test clips, with the columns `fold`, and `row` for their place in `data`."""
+    rows = data.folds.test(name)
+    clips = data.clips.take(rows)
+    return replace(clips, table=clips.table.assign(fold=name, row=rows))
+
+
+def predictions_of(clips: ClipSet, scores: np.ndarray, thresholds: np.ndarray) -> Predictions:
     return Predictions(
-        table,
+        clips.table.filter(["file", "path", "start", "end", "fold"]),
         clips.classes,
-        clips.targets[rows],
+        clips.targets,
         scores,
-        decided,
-        folds.units[rows],
-        clips.weights[rows],
+        decide(scores, thresholds, clips.multilabel),
+        clips.table["unit"].to_numpy(),
+        clips.weights,
         clips.multilabel,
     )
 
 
-def out_of_fold(
-    experiment: Experiment, results: dict[str, FoldResult]
-) -> tuple[np.ndarray, Predictions, np.ndarray]:
-    """The tested rows in table order, their predictions, and the thresholds that each one's fold applied."""
-    tests = [experiment.folds.test(name) for name in results]
-    order = np.argsort(np.concatenate(tests))
-    rows, scores = (
-        np.concatenate(tests)[order],
-        np.concatenate([result.scores for result in results.values()])[order],
-    )
-    per_fold = [result.choices.thresholds for result in results.values()]
-    thresholds = np.repeat(per_fold, [len(test) for test in tests], axis=0)[order]
-    return rows, _predictions(experiment, rows, scores, thresholds), thresholds
+@dataclass(frozen=True)
+class OutOfFold:
+    """Every tested clip in the data's order, with its scores and the thresholds that its fold applied."""
+
+    clips: ClipSet
+    scores: np.ndarray
+    thresholds: np.ndarray
+
+    @classmethod
+    def pool(cls, datasets: dict[str, Dataset], results: dict[str, FoldResult]) -> "OutOfFold":
+        parts = [tested_clips(datasets[name], name) for name in results]
+        table = pd.concat([part.table for part in parts], ignore_index=True)
+        clips = replace(parts[0], table=table, targets=np.concatenate([part.targets for part in parts]))
+        # Folds with different windows number their rows differently.
+        order = table.sort_values(["path", "start"] if clips.annotations else "row").index.to_numpy()
+        thresholds = [result.choices.thresholds for result in results.values()]
+        return cls(
+            clips.take(order),
+            np.concatenate([result.scores for result in results.values()])[order],
+            np.repeat(thresholds, list(map(len, parts)), axis=0)[order],
+        )
+
+    def places(self, folds: list[str], rows: np.ndarray) -> np.ndarray:
+        """Where the rows are that these folds tested, or -1. The folds must have the same windows."""
+        table = self.clips.table
+        own = table["row"][table["fold"].isin(folds)]
+        return pd.Series(own.index, own).reindex(rows, fill_value=-1).to_numpy()
 
 
-def final_choices(experiment: Experiment, results: dict[str, FoldResult]) -> Choices:
+def final_choices(results: dict[str, FoldResult], tested: OutOfFold, tight_clips: bool) -> Choices:
     """The folds' usual setting, their median epochs and calibration, and thresholds from all their scores."""
     every = [result.choices for result in results.values()]
     usual = Counter(json.dumps(choices.setting) for choices in every).most_common(1)[0][0]
@@ -147,8 +163,8 @@ def final_choices(experiment: Experiment, results: dict[str, FoldResult]) -> Cho
         sharpness=np.median([choices.sharpness for choices in alike], axis=0).tolist(),
         offset=np.median([choices.offset for choices in alike], axis=0).tolist(),
     )
-    if experiment.clips.multilabel:
-        rows, predictions, _ = out_of_fold(experiment, results)
-        thresholds = choose_thresholds(experiment.clips, rows, predictions.scores, experiment.recipe.data)
-        chosen.thresholds = thresholds.tolist()
+    if tested.clips.multilabel:
+        chosen.thresholds = choose_thresholds(tested.clips, tested.scores).tolist()
+    elif tight_clips:  # Only `detect` uses these, and a miss is worse than a false alarm.
+        chosen.thresholds = choose_thresholds(tested.clips, tested.scores, beta=2).tolist()
     return chosen

@@ -1,40 +1,35 @@
 """Scoring a run's final model on the clips that `split.set_aside` kept from it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.inputs.event_windows import cut_again
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
 from bioacoustic.evaluation.metrics import measure
-from bioacoustic.evaluation.predictions import Predictions
 from bioacoustic.inference.clips import run_clips
-from bioacoustic.inference.model import Model, decide
-from bioacoustic.training.experiment import SetAside
-from bioacoustic.training.thresholds import event_scores
+from bioacoustic.inference.model import Model
+from bioacoustic.training.folds import predictions_of
+from bioacoustic.training.window_events import with_event_scores
 
 
-def score_set_aside(model: Model, aside: SetAside) -> dict[str, Any]:
-    clips, rows = aside.clips, aside.rows
-    reader = ClipReader(clips, model.channel)
-    outputs = run_clips(model, len(rows), lambda place: reader.read(rows[place]), model.score_clips)
+def score_set_aside(model: Model, clips: ClipSet) -> dict[str, Any]:
+    if clips.annotations:  # The model chose its window without these recordings.
+        windows, origin = cut_again(clips, model.data)
+        clips = replace(windows, table=windows.table.assign(unit=clips.table["unit"].to_numpy()[origin]))
+    outputs = run_clips(model, len(clips), ClipReader(clips, model.channel).read, model.score_clips)
     if outputs.failed:
         raise InputError(next(iter(outputs.failed.values())))
-    scores = np.array(outputs.values)
-    predictions = Predictions(
-        clips.table[["file", "start", "end"]].iloc[rows].reset_index(drop=True),
-        clips.classes,
-        clips.targets[rows],
-        scores,
-        decide(scores, model.thresholds, model.multilabel),
-        aside.units,
-        clips.weights[rows],
-        model.multilabel,
+    clips = replace(clips, table=clips.table.drop(columns="fold", errors="ignore")).take(
+        np.array(outputs.rows)
     )
-    metrics = measure(predictions) | {
+    scores = np.array(outputs.values)
+    scores[outputs.silent] = 0  # Only a detector's windows can be silent here.
+    metrics = measure(predictions_of(clips, scores, model.thresholds)) | {
         "meaning": "No trial was trained, tested or chosen on them.",
-        "files": list(predictions.table["file"].unique()),
+        "files": list(clips.table["file"].unique()),
     }
-    if clips.events is not None:
-        metrics["events"] = event_scores(clips, rows, scores, model.thresholds, model.data)
-    return metrics
+    return with_event_scores(metrics, clips, scores, model.thresholds) if clips.annotations else metrics

@@ -16,7 +16,7 @@ from bioacoustic.executor import run_jobs
 from bioacoustic.inference.model import load_model
 from bioacoustic.interrupts import interruptible
 from bioacoustic.recipe import Recipe
-from bioacoustic.storage import digest, write_json
+from bioacoustic.storage import digest, write_csv, write_json
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fit import fit_recipe
 from bioacoustic.training.grid import MAX_TRIALS, Point, Space, Trial
@@ -166,7 +166,7 @@ class _Runs:
             lines = "".join(f"\n  {name}: {cause}" for cause, name in causes.items())
             raise InputError(f"No trial finished:{lines}")
         comparison = compare([self.folder / name for name in self.scores])
-        comparison.write(self.folder / TABLE)
+        write_csv(self.folder / TABLE, comparison.table)
         varied = pd.DataFrame([self.trials[name].varied for name in self.scores], dtype=object)
         if len(varied.columns):
             scores = comparison.table.set_index("run").loc[list(self.scores)].reset_index()

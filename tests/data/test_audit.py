@@ -89,6 +89,6 @@ def test_watkins(shared_data):
     found = by_kind(result)
     assert [len(names) for names in found["identical"].sets] == [2] * 18
     assert [len(names) for names in found["conflicting_labels"].sets] == [2] * 10
-    assert max(map(len, found["near_copies"].sets)) == 2
+    assert len(found["near_copies"].sets) == 28
     assert result.audio == {"sample_rate": 44_100, "low_hz": 0, "high_hz": 22_050, "window": 3}
     assert result.baselines["majority"] < 0.1 < 0.85 < result.baselines["background"]

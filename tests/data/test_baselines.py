@@ -15,13 +15,13 @@ SESSION_FLOORS = np.random.default_rng(1).normal(size=(60, 12))[SESSIONS]
 JITTER = np.random.default_rng(2).normal(0, 0.1, (300, 12))
 
 
-def score(floor, classes=3, **columns):
+def score(floor, classes=3, seconds=1.0, **columns):
     """With fewer than three classes, the rest are a detector's background."""
     table = pd.DataFrame({"file": ROWS, "path": ROWS, "start": np.nan, "end": np.nan, "label": LABELS})
     targets = LABELS[:, None] == np.arange(classes)
     clips = ClipSet(table.assign(**columns), list("abc")[:classes], targets, multilabel=classes < 3)
     folds = make_folds(clips, ROWS, SplitSettings())
-    return module.baselines(clips, Survey(table, floor, ROWS, ROWS), folds)
+    return module.baselines(clips, Survey(table.assign(sound_seconds=seconds), floor, ROWS, ROWS), folds)
 
 
 def test_majority_is_the_commonest_class_however_the_folds_divide_it():
@@ -55,3 +55,8 @@ def test_detection_uses_weighted_average_precision(classes):
     prevalence = [np.average(label == LABELS, weights=weights) for label in range(classes)]
     assert scores["majority"] == pytest.approx(np.mean(prevalence))
     assert scores["background"] > 0.95
+
+
+def test_length_scores_only_where_it_goes_with_the_class():
+    assert score(JITTER, seconds=(LABELS + 1) * np.exp(JITTER[:, 0] / 2))["length"] > 0.95
+    assert score(JITTER, seconds=np.exp(JITTER[:, 0]))["length"] < 0.5

@@ -4,18 +4,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.survey import Survey
 from bioacoustic.errors import InputError
 from bioacoustic.settings import MAX_WINDOW_SAMPLES, DataSettings
 
 
-def choose(rates, seconds=2.0, bandwidth=None, **keys):
+def chosen_for(labels, rates, seconds=2.0, bandwidth=None, peak_hz=0.0, **keys):
     rates = np.resize(rates, 50)
     bandwidth = rates / 2 if bandwidth is None else bandwidth
-    table = pd.DataFrame({"problem": "", "sample_rate": rates, "seconds": seconds, "bandwidth": bandwidth})
-    rows = np.arange(50)
-    chosen = choose_audio_settings(DataSettings(**keys), Survey(table, np.zeros((50, 1)), rows, rows))
+    table = pd.DataFrame(
+        {"sample_rate": rates, "sound_seconds": seconds, "bandwidth": bandwidth, "peak_hz": peak_hz}
+    )
+    classes, rows = sorted(set(labels)), np.arange(50)
+    clips = ClipSet(table, classes, np.resize(labels, 50)[:, None] == np.array(classes))
+    return choose_audio_settings(DataSettings(**keys), clips, Survey(table, np.zeros((50, 1)), rows, rows))
+
+
+def choose(*arguments, **keys):
+    chosen, _ = chosen_for(["a", "b"], *arguments, **keys)
     return chosen.sample_rate, chosen.low_hz, chosen.high_hz, chosen.window
 
 
@@ -77,3 +85,33 @@ def test_defaults_are_always_usable(native, seconds, share):
     assert 0 <= low < high <= rate / 2 <= native / 2
     assert high >= native * share
     assert 4096 <= window * rate <= MAX_WINDOW_SAMPLES
+
+
+BIRDS_AND_A_BAT = ["bird"] * 45 + ["bat"] * 5
+
+
+def test_the_band_holds_every_class_and_no_more():
+    rates = [32_000] * 45 + [192_000] * 5
+    assert chosen_for(BIRDS_AND_A_BAT, rates, peak_hz=[3000] * 45 + [45_000] * 5)[0].high_hz == 96_000
+    assert chosen_for(BIRDS_AND_A_BAT, rates, peak_hz=3000)[0].high_hz == 16_000
+
+
+def test_a_class_above_the_band_that_was_asked_for_is_named():
+    _, (note,) = chosen_for(BIRDS_AND_A_BAT, 192_000, peak_hz=[3000] * 45 + [45_000] * 5, high_hz=10_000)
+    assert "bat lies above the band" in note
+
+
+@pytest.mark.parametrize(
+    ("labels", "lengths", "window"),
+    [
+        (["call", "other"], [(0.55, 0.9), (3, 3)], 0.5),
+        (["call", "noise"], [(3, 3), (1.1, 1.4)], 1),
+        (["a", "b", "noise"], [(0.4, 0.5), (0.4, 4), (2, 5)], 0.4),
+        (["a", "b"], [(0.3, 3), (0.8, 3)], None),
+    ],
+)
+def test_the_window_is_filled_by_every_class_if_length_would_tell_them_apart(labels, lengths, window):
+    seconds = np.random.default_rng(0).uniform(*np.resize(lengths, (50, 2)).T)
+    chosen, notes = chosen_for(labels, 16_000, seconds)
+    assert (chosen.tight_clips, len(notes)) == (bool(window), bool(window))
+    assert (chosen.window, chosen.hop) == ((window, window / 4) if window else (3, None))

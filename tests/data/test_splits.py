@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.clips import Annotations, ClipSet
 from bioacoustic.data.splits import make_folds
 from bioacoustic.errors import InputError
 from bioacoustic.settings import SplitSettings
@@ -84,7 +84,7 @@ def test_a_fold_that_leaves_one_class_is_only_trained_on():
 def test_the_same_audio_under_two_labels_stays_in_one_fold():
     folds = folds_of(clip_set("ab" * 5), [0, 0, *range(2, 10)])
     assert folds.fold[0] == folds.fold[1] != ""
-    assert folds.notes[0].startswith("2 clips hold the same audio")
+    assert folds.notes[0].startswith("2 clips share audio")
 
 
 def test_given_folds_are_obeyed_and_their_leaks_counted():
@@ -138,7 +138,7 @@ def test_says_what_it_measures(columns, measures):
 
 def test_a_detectors_only_recording_is_tested_by_stretches():
     clips = clip_set("a a a ", file="rrrrrr", start=range(6), group="xxyyzz")
-    folds = folds_of(replace(clips, events=pd.DataFrame()))
+    folds = folds_of(replace(clips, annotations=Annotations(pd.DataFrame(), pd.DataFrame())))
     assert sorted(list(folds.test(name)) for name in folds.names) == [[0, 1], [2, 3], [4, 5]]
     assert folds.measures == "new clips"
     assert not any(folds.leaks.values())

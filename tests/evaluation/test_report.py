@@ -99,13 +99,17 @@ def test_a_detector_of_one_class_reports_its_events(tmp_path, make_predictions, 
         "precision": 0.8,
         "recall": 0.8,
         "f1": 0.8,
+        "missed": 12,
+        "average_precision": 0.7,
+        "any_overlap": {"f1": 0.9},
+        "time_flagged": 0.02,
     }
     predictions = make_predictions(["upcall"], multilabel=True, folds=1)
     run = make_run(
         tmp_path / "run",
         predictions,
         curves={},
-        events={"per_class": {"upcall": events}},
+        events=events | {"hours": 1.2, "per_class": {"upcall": events}},
         notes=["A file was skipped."],
     )
     write_report(run)

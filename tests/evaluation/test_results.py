@@ -41,7 +41,7 @@ def test_unfinished_damaged_and_newer_runs_are_refused(tmp_path, make_prediction
     table.write_bytes(b"\n".join(table.read_bytes().splitlines()[:50]))
     with pytest.raises(InputError, match="damaged"):
         load_run(run.folder)
-    (run.folder / "metrics.json").write_bytes(json.dumps({"format": 2}).encode())
+    (run.folder / "metrics.json").write_bytes(json.dumps({"format": 99}).encode())
     with pytest.raises(InputError, match="Upgrade"):
         load_run(run.folder)
 

@@ -40,7 +40,7 @@ def test_bare_metrics_without_folds_can_be_shown(make_predictions, capsys):
 def test_a_small_gain_over_a_baseline_is_said_plainly(majority, background, low, expected):
     baselines = {"majority": majority, "background": background}
     sentence = verdict(
-        {"headline": "accuracy", "accuracy": 0.9, "intervals": {"accuracy": [low, 1]}, "baselines": baselines}
+        {"multilabel": False, "accuracy": 0.9, "intervals": {"accuracy": [low, 1]}, "baselines": baselines}
     )
     assert expected in sentence if expected else sentence is None
 

@@ -148,7 +148,7 @@ def test_written_events_read_back_as_annotations(tmp_path_factory, rows):
         [(start / 1e4, (start + length) / 1e4, label, 0.5) for start, length, label in rows],
         columns=["start", "end", "label", "score"],
     )
-    path = tmp_path_factory.getbasetemp() / "round trip.txt"
+    path = tmp_path_factory.getbasetemp() / "round trip.checked.txt"
     for text in (audacity_text(events), raven_text(events, Path("a.wav"), 1, (0, 500))):
         path.write_bytes(text.encode())
         assert (
@@ -418,7 +418,7 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, options):
 def test_evaluation_counts_found_missed_and_false(tmp_path, capsys):
     record(tmp_path / "a.wav", 36, clicks=[5, 10, 20])
     (tmp_path / "a.txt").write_text(
-        "5\t5.1\tclick\n10\t10\tclick\n30\t31\tclick\n1\t2\tfrog\n", encoding="utf-8"
+        "4.7\t5.3\tclick\n10\t10\tclick\n30\t31\tclick\n1\t2\tfrog\n", encoding="utf-8"
     )
     result = evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path)))
     assert [result.metrics[key] for key in ("found", "missed", "false_alarms")] == [2, 1, 1]

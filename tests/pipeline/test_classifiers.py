@@ -96,3 +96,14 @@ def test_a_class_missing_from_training_is_never_the_answer(name):
     train, labels, test = problem(2)
     ours = logits({"name": name}, train, np.eye(3, dtype=bool)[labels * 2], test)
     assert set(ours.argmax(1)) == {0, 2}
+
+
+def test_neighbours_vote_with_their_weights():
+    def answer(weights):
+        knn = registry.create("classifier", {"name": "knn"}, Context(8000, 8000, 0, 4000, classes=2, width=1))
+        targets = np.eye(2, dtype=bool)[[0, 0, 0, 1, 1]]
+        features = np.arange(5, dtype=np.float32)[:, None]
+        knn.scale_and_fit(Examples(features, targets, np.array(weights), np.arange(5)), {"k": 5})
+        return int(knn(torch.tensor([[2.0]])).argmax())
+
+    assert (answer([1.0] * 5), answer([1, 1, 1, 4.0, 4.0])) == (0, 1)

@@ -34,3 +34,18 @@ def test_weights_even_out_classes_and_then_groups():
     assert clip_weights(targets, groups, "none") == pytest.approx([1, 1, 1, 1])
     assert clip_weights(targets, groups, "classes") == pytest.approx([2 / 3, 2 / 3, 2 / 3, 2])
     assert clip_weights(targets, groups, "groups") == pytest.approx([0.5, 0.5, 1, 2])
+
+
+def test_a_rare_class_that_is_ranked_well_gets_predicted():
+    targets = np.arange(406)[:, None] >= np.array([0, 400])
+    targets[400:, 0] = False
+    margin = np.random.default_rng(0).normal(np.where(targets[:, 1], -0.5, -1), 0.12)
+    logits = np.column_stack([-margin, margin])
+
+    def answers(sizes):
+        scale, offset = calibrate(logits, targets, np.ones(406), False, sizes)
+        return (logits * scale + offset).argmax(axis=1)
+
+    assert not answers(None).any()
+    balanced = answers(np.array([400, 6]))
+    assert balanced[400:].sum() >= 5 and balanced[:400].sum() <= 12

@@ -47,7 +47,7 @@ def test_a_grid_is_ranked_on_the_same_folds_and_resumes(small_recipe, monkeypatc
 
 
 def test_the_last_combination_is_checked_before_any_audio_is_read(small_recipe, monkeypatch):
-    forbid(monkeypatch, "bioacoustic.training.experiment.load_clips")
+    forbid(monkeypatch, "bioacoustic.data.dataset.load_clips")
     with pytest.raises(InputError, match=r"frontend\.scale"):
         sweep(small_recipe, ["seed=1,2", "frontend.scale=htk,wrong"])
     assert not Path("runs").exists()

@@ -35,7 +35,7 @@ def read_folder(folder: Path, settings: DataSettings, notes: list[str]) -> pd.Da
     files = list(paths)
     if not files:
         _refuse_if_it_holds_a_table(folder)
-        raise InputError(f"{folder} holds no audio files (WAV, FLAC, MP3, OGG or AIFF).")
+        raise InputError(f"{folder} holds no audio files (WAV, FLAC, MP3, OGG, AIFF or M4A).")
     labels = from_names(files, "label", settings.label_pattern, settings.label_level)
     if labels is None:
         files, labels = _default_labels(folder, files, 2 if settings.group_level == 1 else 1, notes)

@@ -1,21 +1,21 @@
 """Annotated recordings as training windows: calls, and the background between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
-from bioacoustic.data.clips import BACKGROUND, IGNORE, ClipSet, joined_labels
+from bioacoustic.data.clips import BACKGROUND, IGNORE, Annotations, ClipSet, joined_labels
 from bioacoustic.data.inputs.names import refuse_rival_keys
-from bioacoustic.data.inputs.recordings import AnnotatedRecordings, read_recordings
+from bioacoustic.data.inputs.recordings import read_recordings
 from bioacoustic.errors import InputError
 from bioacoustic.settings import DataSettings
 
 MAX_WINDOWS = 50_000_000
 MAX_CLASSES = 2000
 
-# The ladders are coarse, so that no single recording, and so no test fold, decides a setting.
+# The ladders are coarse, so that the folds usually choose alike and can share their features.
 _WINDOWS = np.array([0.1, 0.2, 0.3, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10])
 _FREQUENCIES = np.append(0, np.outer(10.0 ** np.arange(1, 7), [1, 1.5, 2, 3, 4, 6, 8]))
 _POINT_WINDOW = 1.0
@@ -42,76 +42,102 @@ class _Windows:
 
 
 def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
-    """Windows on `detect`'s grid, and the settings with window, hop and band filled in."""
+    """Windows on `detect`'s grid, and the settings with window, hop and band chosen from all the calls."""
     refuse_rival_keys(settings)
-    data = read_recordings(settings)
-    classes = sorted(data.calls["label"].unique())
+    annotations = read_recordings(settings)
+    notes = list(annotations.notes)
+    classes = sorted(annotations.calls["label"].unique())
     if not 0 < len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{settings.path} marks {len(classes):,} classes, and a detector needs 1 to {MAX_CLASSES:,}. "
             "Check data.label, data.labels and data.other_labels."
         )
-    window = settings.window or _window_for(data, settings)
-    hop = settings.hop or window / 4
-    if hop > window or data.recordings["seconds"].sum() / hop > MAX_WINDOWS:
-        raise InputError(
-            f"data.hop is {hop:g} s. It must be at most the window ({window:g} s), "
-            f"and give at most {MAX_WINDOWS:,} windows."
-        )
-    chosen = {"task": "detect", "multilabel": True, "window": window, "hop": hop, **_band_for(data, settings)}
-    settings = settings.model_copy(update=chosen)
-
-    events = dict(list(data.events.groupby("path")))
-    laid = [
-        _lay_windows(
-            recording, events.get(recording["path"], data.events[:0]), classes, window, hop, settings
-        )
-        for _, recording in data.recordings.iterrows()
-    ]
-    table, targets = _draw(laid, data.recordings, settings.max_background)
-    table["label"] = joined_labels(classes, targets)
-    notes = list(data.notes)
-    if len(data.recordings) == 1 and "fold" not in table:
-        _divide_recording(table, data.calls)
+    if _is_one_recording(annotations):
         notes.append(
             "There is only one recording, so folds are stretches of it. "
             "The score does not show how the detector does on another day or site."
         )
+    settings = choose_window_and_band(annotations.calls, annotations, settings)
+    table, targets = _cut(annotations, classes, settings)
     counted = table["weight"].to_numpy() > 0
     if always := [name for name, held in zip(classes, targets[counted].all(axis=0), strict=True) if held]:
         raise InputError(
             f"Every window holds '{always[0]}', so there is nothing to tell it from. Add a recording "
             f"without it, shorten data.window, or mark stretches as `{BACKGROUND}` (see data.labels)."
         )
-    has_call = targets.any(axis=1)
-    notes.append(
-        f"{len(data.calls):,} calls in {len(data.recordings):,} recording(s) give {has_call.sum():,} "
-        f"windows of {window:g} s with a call and {(counted & ~has_call).sum():,} of background."
-    )
-    return ClipSet(table, classes, targets, multilabel=True, events=data.events, notes=notes), settings
+    return ClipSet(table, classes, targets, True, annotations, notes), settings
+
+
+def cut_again(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, np.ndarray]:
+    """The same recordings, or stretches of one, with another window and hop.
+
+    Each new window comes with a row of `clips` from the same recording or stretch.
+    """
+    assert clips.annotations
+    table, targets = _cut(clips.annotations, clips.classes, settings)
+    parts = clips.table[["path", "group"]].drop_duplicates()
+    places = pd.MultiIndex.from_frame(parts).get_indexer(pd.MultiIndex.from_frame(table[["path", "group"]]))
+    kept = np.flatnonzero(places >= 0)
+    return replace(clips, table=table, targets=targets).take(kept), parts.index.to_numpy()[places[kept]]
+
+
+def choose_window_and_band(
+    calls: pd.DataFrame, annotations: Annotations, settings: DataSettings
+) -> DataSettings:
+    """The settings, with the window, hop and band that suit these calls wherever they give none."""
+    rates = calls["path"].map(annotations.recordings.set_index("path")["sample_rate"])
+    band = _band_for(calls, settings.sample_rate or rates.max(), settings)
+    high = settings.high_hz or band.get("high_hz", np.inf)
+    window = settings.window or _window_for(calls, settings.sample_rate or min(rates.median(), 4 * high))
+    chosen = {"task": "detect", "multilabel": True, "window": window, "hop": settings.hop or window / 4}
+    return settings.model_copy(update=chosen | band)
+
+
+def _is_one_recording(annotations: Annotations) -> bool:
+    return len(annotations.recordings) == 1 and "fold" not in annotations.recordings
+
+
+def _cut(
+    annotations: Annotations, classes: list[str], settings: DataSettings
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A row for each window, and its targets."""
+    window, hop, recordings = settings.window, settings.hop, annotations.recordings
+    assert window and hop
+    if hop > window or recordings["seconds"].sum() / hop > MAX_WINDOWS:
+        raise InputError(
+            f"data.hop is {hop:g} s. It must be at most the window ({window:g} s), "
+            f"and give at most {MAX_WINDOWS:,} windows."
+        )
+    events = dict(list(annotations.events.groupby("path")))
+    laid = [
+        _lay_windows(recording, events.get(recording["path"], annotations.events[:0]), classes, window, hop)
+        for _, recording in recordings.iterrows()
+    ]
+    table, targets = _draw(laid, recordings, settings.max_background)
+    table = table.assign(label=joined_labels(classes, targets), hop=hop)
+    if _is_one_recording(annotations):
+        _divide_recording(table, annotations.calls)
+    return table, targets
 
 
 def _rung_above(ladder: np.ndarray, value: float) -> float:
     return float(ladder[min(int(np.searchsorted(ladder, value - 1e-6)), len(ladder) - 1)])
 
 
-def _window_for(data: AnnotatedRecordings, settings: DataSettings) -> float:
+def _window_for(calls: pd.DataFrame, rate: float) -> float:
     """Long enough for nine calls in ten."""
-    lengths = data.calls["end"] - data.calls["start"]
+    lengths = calls["end"] - calls["start"]
     usual = lengths[lengths > 0].quantile(0.9) if (lengths > 0).mean() > 0.5 else _POINT_WINDOW
-    high = settings.high_hz or _band_for(data, settings).get("high_hz", np.inf)
-    rate = settings.sample_rate or min(data.recordings["sample_rate"].min(), 4 * high)
     return _rung_above(_WINDOWS, max(usual, _FEWEST_SAMPLES / rate))
 
 
-def _band_for(data: AnnotatedRecordings, settings: DataSettings) -> dict[str, float]:
+def _band_for(calls: pd.DataFrame, rate: float, settings: DataSettings) -> dict[str, float]:
     """Wide enough for nine calls in ten of every class, if every class has frequency bounds."""
-    by_class = data.calls.groupby("label")
+    by_class = calls.groupby("label")
     if (by_class["high_hz"].count() < by_class.size() / 2).any():
         return {}
-    nyquist = (settings.sample_rate or data.recordings["sample_rate"].min()) / 2
     high = settings.high_hz or min(
-        _rung_above(_FREQUENCIES, by_class["high_hz"].quantile(0.9).max() * 1.1), nyquist
+        _rung_above(_FREQUENCIES, by_class["high_hz"].quantile(0.9).max() * 1.1), rate / 2
     )
     low = _FREQUENCIES[by_class["low_hz"].quantile(0.1).min() >= _FREQUENCIES].max()
     low = low if settings.low_hz is None else settings.low_hz
@@ -124,7 +150,6 @@ def _lay_windows(
     classes: list[str],
     window: float,
     hop: float,
-    settings: DataSettings,
 ) -> _Windows:
     rate, frames = recording["sample_rate"], recording["frames"]
     size = max(round(window * rate), 1)
@@ -139,7 +164,7 @@ def _lay_windows(
     )
     most = np.max([nothing, *shares.values()], axis=0)
     is_background = (most <= _TRACE) & ~ignored
-    if settings.annotated == "partly":
+    if recording["partly"]:
         is_background &= marked_background
         marked = np.flatnonzero(most > 0)
     else:

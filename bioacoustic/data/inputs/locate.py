@@ -51,7 +51,7 @@ class RecordingIndex:
 
     @cached_property
     def files(self) -> list[Path]:
-        return sorted(filter(is_audio, islice(walk(self.folder), MAX_SEARCHED_FILES)))
+        return sorted(filter(is_audio, islice(walk(self.folder, lambda _: None), MAX_SEARCHED_FILES)))
 
     def named(self, names: Iterable[str], source: Path) -> dict[str, Match]:
         """The recording for each name that the table `source` writes.

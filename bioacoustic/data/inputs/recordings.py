@@ -1,6 +1,5 @@
 """Annotated recordings: every annotation under `data.path`, matched to its audio and given its class."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from bioacoustic.audio.decode import probe
 from bioacoustic.audio.files import walk
-from bioacoustic.data.clips import BACKGROUND, IGNORE
+from bioacoustic.data.clips import BACKGROUND, IGNORE, Annotations
 from bioacoustic.data.demo import demo_recordings
 from bioacoustic.data.inputs.annotations import annotation_format, read_annotations, why_not_events
 from bioacoustic.data.inputs.locate import Match, RecordingIndex, audio_folder, moved_note
@@ -26,22 +25,6 @@ UNNAMED_CLASS = "call"
 _LISTED = 10
 
 
-@dataclass(frozen=True)
-class AnnotatedRecordings:
-    recordings: pd.DataFrame
-    """`file`, `path`, `sample_rate`, `frames`, `seconds`, `group`, `partly` and maybe `fold`.
-
-    Where `partly` is true, time without annotations may hold calls.
-    """
-    events: pd.DataFrame
-    """`file`, `path`, `start`, `end`, `low_hz`, `high_hz` and `label`: a class, `background` or `ignore`."""
-    notes: list[str]
-
-    @property
-    def calls(self) -> pd.DataFrame:
-        return self.events[~self.events["label"].isin([BACKGROUND, IGNORE])]
-
-
 def is_annotated(settings: DataSettings) -> bool:
     """Whether `data.path` is to be read as events in long recordings, and not as clips."""
     if settings.task != "auto" or settings.path is None:
@@ -55,7 +38,7 @@ def is_annotated(settings: DataSettings) -> bool:
     )
 
 
-def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
+def read_recordings(settings: DataSettings) -> Annotations:
     path = full_path(Path(settings.path or demo_recordings()).expanduser())
     if settings.label_level:
         raise InputError(
@@ -95,7 +78,7 @@ def read_recordings(settings: DataSettings) -> AnnotatedRecordings:
                 "To use one as background, give it an empty annotation file, or a row with its name alone."
             )
     events = _events(rows, recordings, settings, notes)
-    return AnnotatedRecordings(recordings, events, list(dict.fromkeys(notes)))
+    return Annotations(recordings, events, list(dict.fromkeys(notes)))
 
 
 def unreviewed_tables(folder: Path) -> list[Path]:
@@ -107,7 +90,11 @@ def unreviewed_tables(folder: Path) -> list[Path]:
 
 def _candidates(folder: Path) -> list[Path]:
     suffixes = TABLE_SUFFIXES | {".txt"}
-    return sorted(file for file in walk(folder) if file.suffix.lower() in suffixes and file.name[:2] != "~$")
+    return sorted(
+        file
+        for file in walk(folder, lambda _: None)
+        if file.suffix.lower() in suffixes and file.name[:2] != "~$"
+    )
 
 
 def _program_wrote(file: Path) -> bool:
@@ -160,7 +147,11 @@ def _checked_tables(
             nothing = {"recording": "", "label": "", "annotated": "", "checked": True}
             rows = pd.DataFrame(nothing, index=[1]).reindex(columns=rows.columns)
         notes += about["notes"]
-        tables[source] = rows.assign(detected=bool(about["detected"]), column=about["column"])
+        tables[source] = rows.assign(
+            detected=bool(about["detected"]),
+            column=about["column"],
+            as_played=annotation_format(source) != "table",
+        )
     if not tables:
         raise unchecked_error(unchecked)
     if unchecked:
@@ -229,7 +220,7 @@ def _recordings(
     found = []
     for path, own in rows.groupby("path"):
         try:
-            info = probe(path)
+            info = probe(path, settings.channel)
             if not info.frames:
                 raise InputError(f"{path} is empty.")
         except InputError as error:
@@ -240,6 +231,7 @@ def _recordings(
         ).as_posix()
         recording = {"file": file, "path": path, "sample_rate": info.sample_rate, "frames": info.frames}
         recording |= {"seconds": info.seconds, "group": file, "partly": _is_partly(own, settings)}
+        recording |= {"channel": info.channel, "time_expansion": info.time_expansion}
         for key in ("group", "fold"):
             if key == "group" and (
                 groups := from_names([file], key, settings.group_pattern, settings.group_level)
@@ -261,7 +253,12 @@ def _events(
     rows: pd.DataFrame, recordings: pd.DataFrame, settings: DataSettings, notes: list[str]
 ) -> pd.DataFrame:
     nothing_heard = rows["start"].isna() & (rows["label"] == "")
-    events = rows[~nothing_heard].merge(recordings[["path", "file", "seconds"]], on="path")
+    facts = recordings[["path", "file", "seconds", "channel", "time_expansion"]]
+    events = rows[~nothing_heard].merge(facts, on="path", suffixes=("", "_read"))
+    # Raven and Audacity show a time-expanded recording slowed down.
+    slowed = events["time_expansion"].where(events["as_played"], 1.0)
+    events[["start", "end"]] = events[["start", "end"]].astype(float).div(slowed, axis=0)
+    events[["low_hz", "high_hz"]] = events[["low_hz", "high_hz"]].astype(float).mul(slowed, axis=0)
     events["label"] = _classes(events, settings, notes)
     events["start"] = events["start"].astype(float).fillna(0.0)
     events["end"] = np.fmin(events["end"].astype(float), events["seconds"])
@@ -279,17 +276,15 @@ def _events(
         notes.append(f"Skipped: {problem}")
         events = events.drop(late.index)
     if settings.channel != "mean":
-        channel = 1 if settings.channel == "first" else settings.channel
-        elsewhere = events["channel"].notna() & (events["channel"] != channel)
+        elsewhere = events["channel"].notna() & (events["channel"] != events["channel_read"])
         if elsewhere.any():
+            channel = events["channel_read"][elsewhere].iloc[0]
             problem = f"{elsewhere.sum()} event(s) are marked on another channel than {channel}"
             if elsewhere.all():
                 raise InputError(f"All {problem}. Set data.channel to theirs, or to mean.")
             notes.append(f"{problem}, and are ignored. See data.channel.")
             events.loc[elsewhere, "label"] = IGNORE
-    events = events.astype({"low_hz": float, "high_hz": float}).drop_duplicates(
-        ["path", "start", "end", "label"]
-    )
+    events = events.drop_duplicates(["path", "start", "end", "label"])
     columns = ["file", "path", "start", "end", "low_hz", "high_hz", "label"]
     return events.sort_values(["path", "start"], ignore_index=True)[columns]
 

@@ -13,17 +13,13 @@ import numpy as np
 from bioacoustic.audio.decode import AudioInfo, Channel, probe, stream
 from bioacoustic.audio.scanning import scan
 from bioacoustic.audio.silence import Silences
+from bioacoustic.data.clips import is_background_name
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.merge import Event, merge_windows
 from bioacoustic.inference.model import Model
 from bioacoustic.pipeline.network import chunk_windows
 from bioacoustic.prefetch import prefetched
-
-BACKGROUND_NAMES = frozenset(
-    {"ambient", "ambient noise", "background", "background noise", "noise", "silence"}
-)
-"""Classes with these names are what a classifier calls the absence of a call, so they are not reported."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +50,9 @@ class Search:
         every = {
             name: float(threshold or own) for name, own in zip(model.classes, model.thresholds, strict=True)
         }
-        calls = {name: value for name, value in every.items() if not _is_background(name)}
+        calls = {name: value for name, value in every.items() if not is_background_name(name)}
         hop_samples = model.hop if hop is None else round(hop * model.sample_rate)
         return cls(calls or every, min(hop_samples, model.window), checked_channel(channel) or model.channel)
-
-
-def _is_background(class_name: str) -> bool:
-    return class_name.lower().replace("_", " ").strip() in BACKGROUND_NAMES
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,16 @@ from bioacoustic.registry import register
 
 @register("knn")
 class Knn(Estimator):
-    """A vote among the `k` nearest training windows; a list is searched. Ties go to the nearer neighbours."""
+    """A vote among the `k` nearest training windows; a list is searched. Ties go to the nearer neighbours.
+
+    Each vote has its window's weight, so `train.balance` lets a rare class win.
+    """
 
     most_windows = 50_000
     neighbours: Tensor
     labels: Tensor
     votes: Tensor
+    weights: Tensor
 
     def __init__(
         self,
@@ -36,9 +40,12 @@ class Knn(Estimator):
             neighbours=examples.features,
             labels=examples.targets.astype(np.float32),
             votes=votes / votes.sum(),
+            weights=examples.weights,
         )
 
     def decide(self, features: Tensor) -> Tensor:
         nearest = squared_distances(features, self.neighbours).topk(len(self.votes), largest=False).indices
-        share = self.votes @ self.labels[nearest]
+        # A model of format 1 has no weights.
+        votes = self.votes * (self.weights[nearest] if hasattr(self, "weights") else torch.ones_like(nearest))
+        share = (votes[:, None] @ self.labels[nearest])[:, 0] / votes.sum(1, keepdim=True)
         return torch.log(share + 0.01) - torch.log(1.01 - share)

@@ -23,6 +23,7 @@ class LogMel(Frontend):
     `hop` and `n_fft` are in samples; left empty, they give 256 frames a window at any sample rate.
     `scale` spaces the bands, and `range_db` is the depth kept below the peak.
     `foreground` keeps only what rises above each band's median, which removes the recorder's steady noise.
+    `data.tight_clips` turns it on.
     """
 
     def __init__(
@@ -40,8 +41,8 @@ class LogMel(Frontend):
         super().__init__(context)
         self.condition = Conditioner(context, highpass_hz, highpass_order)
         self.power = BandPower(context, bands, n_fft, hop, scale)
-        self.range_db, self.foreground = range_db, foreground
-        self.levels = (-20.0, 20.0) if foreground else (-range_db, 0.0)
+        self.range_db, self.foreground = range_db, foreground or context.tight_clips
+        self.levels = (-20.0, 20.0) if self.foreground else (-range_db, 0.0)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         power, frames = self.power(self.condition(waves, lengths), lengths)
@@ -63,6 +64,7 @@ class MelPcen(Frontend):
     Each band is divided by its running mean over about `smoothing_frames`, raised to `gain`; then `bias` is
     added and the `power` root taken. A `gain` near 1 removes steady sound altogether. The default keeps half
     of the spectrum's shape, which tells species apart. The other arguments are `log_mel`'s.
+    With `data.tight_clips`, each band is first divided by its median.
     """
 
     decay: Tensor
@@ -85,12 +87,15 @@ class MelPcen(Frontend):
         self.condition = Conditioner(context, highpass_hz, highpass_order)
         self.power = BandPower(context, bands, n_fft, hop, scale)
         self.gain, self.bias, self.root = gain, bias, power
+        self.foreground = context.tight_clips
         self.most_frames = context.window // self.power.hop + 1
         self.register_buffer("decay", _decay_matrix(1 / smoothing_frames), persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         power, frames = self.power(self.condition(waves, lengths), lengths)
-        power = power.transpose(1, 2)  # As it lies in memory.
+        if self.foreground:
+            power = power / (_median(power, frames) + 1e-10)
+        power = power.transpose(1, 2)  # Frames first, as it is stored, which is faster.
         normalised = _raised(self._smooth(power, frames) + 1e-6, -self.gain) * power
         return (_raised(normalised + self.bias, self.root) - self.bias**self.root).transpose(1, 2), frames
 
