@@ -14,7 +14,7 @@ import torch
 
 from bioacoustic import Context, fit, load_model, load_recipe, registry
 from bioacoustic.memory import tune_own_process
-from bioacoustic.pipeline.network import CPU_BATCH
+from bioacoustic.models.network import CPU_BATCH
 from bioacoustic.pipeline.padding import full
 
 
@@ -56,7 +56,7 @@ def train(table: str, steps: str) -> dict[str, Any]:
 
 def report(table: str) -> dict[str, Any]:
     """The figures and page of a `fast` run, drawn again."""
-    from bioacoustic.evaluation.report import write_report
+    from bioacoustic.reporting.report import write_report
 
     with tempfile.TemporaryDirectory() as folder:
         run = fit("fast", {"data.path": table}, folder)

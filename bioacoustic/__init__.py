@@ -5,27 +5,27 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bioacoustic.catalogue import components
+    from bioacoustic.config.catalogue import components
+    from bioacoustic.config.recipe import load_recipe, recipes
     from bioacoustic.data.audit import audit
     from bioacoustic.data.cache import cache
     from bioacoustic.data.download import download
     from bioacoustic.errors import InputError
-    from bioacoustic.evaluation.compare import compare
-    from bioacoustic.evaluation.results import load_run
-    from bioacoustic.evaluation.tracking import log
     from bioacoustic.inference.detect import detect
     from bioacoustic.inference.evaluate import evaluate
-    from bioacoustic.inference.export import export
-    from bioacoustic.inference.model import Model, load_model
     from bioacoustic.inference.predict import embed, predict
+    from bioacoustic.models.export import export
+    from bioacoustic.models.model import Model, load_model
     from bioacoustic.pipeline.base import Augmentation, Classifier, Context, Encoder, Frontend, Head, Loss
     from bioacoustic.pipeline.contract import check_component
     from bioacoustic.pipeline.estimator import Estimator, Examples
     from bioacoustic.pipeline.padding import time_mask
-    from bioacoustic.recipe import load_recipe, recipes
     from bioacoustic.registry import load_plugin, register
+    from bioacoustic.reporting.compare import compare
+    from bioacoustic.reporting.tracking import log
+    from bioacoustic.runs.run import load_run
+    from bioacoustic.sweeps.sweep import sweep
     from bioacoustic.training.fit import fit
-    from bioacoustic.training.sweep import sweep
 
 # Both libraries report on their use unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -35,27 +35,27 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 # Imported on first use: torch alone would cost `--help` seconds.
 _HOMES = {
-    "catalogue": ["components"],
+    "config.catalogue": ["components"],
     "data.audit": ["audit"],
     "data.cache": ["cache"],
     "data.download": ["download"],
     "errors": ["InputError"],
-    "evaluation.compare": ["compare"],
-    "evaluation.results": ["load_run"],
-    "evaluation.tracking": ["log"],
+    "reporting.compare": ["compare"],
+    "runs.run": ["load_run"],
+    "reporting.tracking": ["log"],
     "inference.detect": ["detect"],
     "inference.evaluate": ["evaluate"],
-    "inference.export": ["export"],
-    "inference.model": ["Model", "load_model"],
+    "models.export": ["export"],
+    "models.model": ["Model", "load_model"],
     "inference.predict": ["embed", "predict"],
     "pipeline.base": ["Augmentation", "Classifier", "Context", "Encoder", "Frontend", "Head", "Loss"],
     "pipeline.contract": ["check_component"],
     "pipeline.estimator": ["Estimator", "Examples"],
     "pipeline.padding": ["time_mask"],
-    "recipe": ["load_recipe", "recipes"],
+    "config.recipe": ["load_recipe", "recipes"],
     "registry": ["load_plugin", "register"],
     "training.fit": ["fit"],
-    "training.sweep": ["sweep"],
+    "sweeps.sweep": ["sweep"],
 }
 
 

@@ -18,15 +18,15 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, create_model
 
 from bioacoustic import console
+from bioacoustic.config.settings import Section
+from bioacoustic.config.validation import SettingError, validate
 from bioacoustic.errors import InputError, cause_of, suggest
-from bioacoustic.settings import Section
 from bioacoustic.sources import Sources
-from bioacoustic.validation import SettingError, validate
 
 SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
 ENTRY_POINT_GROUP = "bioacoustic.plugins"
 BUILT_IN = "built in"
-_BUILT_IN_MODULE = "bioacoustic.pipeline.built_in"
+_BUILT_IN_MODULE = "bioacoustic.built_in"
 _PACKAGE = Path(__file__).parent
 
 Spec = dict[str, Any]

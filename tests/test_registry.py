@@ -13,7 +13,8 @@ from bioacoustic.training.experiment import Experiment
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "example_plugin" / "bioacoustic_example.py"
 HEAD = """\
-from bioacoustic import Head, register
+from bioacoustic import Head
+from bioacoustic import register
 
 @register("{name}")
 class First(Head):
@@ -202,7 +203,8 @@ def test_training_code_is_part_of_a_runs_code_but_not_of_the_features(tmp_path, 
 
 PARTLY_FROZEN = """\
 import torch
-from bioacoustic import Encoder, register
+from bioacoustic import Encoder
+from bioacoustic import register
 
 @register("partly")
 class Partly(Encoder):
@@ -231,7 +233,10 @@ def test_a_partly_frozen_plugin_never_gets_another_settings_features(small_recip
             bioacoustic.load_recipe(small_recipe, ["encoder.name=partly", setting])
         )
         features, first = experiment.features, np.arange(1)
-        (cached,), (computed,) = features.streams(first), experiment.blank.frozen(features.waves(first))
+        (cached,), (computed,) = (
+            features.streams(first),
+            experiment.blank.forward_frozen(features.waves(first)),
+        )
         np.testing.assert_allclose(cached.values, computed.values, rtol=0.01, atol=0.5)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bioacoustic import compare, load_model, load_recipe, load_run
-from bioacoustic.evaluation.metrics import measure
+from bioacoustic.metrics.clips import measure
 
 RUNS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 

@@ -3,7 +3,7 @@
 import math
 import re
 
-from bioacoustic.settings import MAX_SAMPLE_RATE
+from bioacoustic.config.settings import MAX_SAMPLE_RATE
 
 
 def true_rate(guano: bytes, header_rate: int, frames: int) -> int:

@@ -17,8 +17,8 @@ from bioacoustic.audio.mpeg import is_packet, mpeg_parts
 from bioacoustic.audio.packets import mp4_part
 from bioacoustic.audio.parts import BLOCK_VALUES, Part, after_tags, read_at
 from bioacoustic.audio.soundfiles import SoundPart, sound_parts
+from bioacoustic.config.settings import MAX_SAMPLE_RATE
 from bioacoustic.errors import InputError
-from bioacoustic.settings import MAX_SAMPLE_RATE
 from bioacoustic.storage import file_stamp
 
 MIN_SAMPLE_RATE = 20

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from bioacoustic import console
+from bioacoustic.config.overrides import Overrides, data_settings
+from bioacoustic.config.settings import SplitSettings
 from bioacoustic.data.baselines import baselines
 from bioacoustic.data.dataset import without_silent_clips
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.findings import Finding, findings
-from bioacoustic.data.inputs.load import load_clips
 from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.readers.load import load_clips
 from bioacoustic.data.splits import make_folds
 from bioacoustic.data.survey import survey
 from bioacoustic.errors import InputError
-from bioacoustic.overrides import Overrides, data_settings
-from bioacoustic.settings import SplitSettings
 
 _SHOWN = 10
 

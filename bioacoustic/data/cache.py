@@ -45,7 +45,7 @@ def _entries() -> list[tuple[Path, os.stat_result]]:
     return found
 
 
-class Shelf:
+class DiskCache:
     """The entries made by one computation. Any number of processes may share it."""
 
     def __init__(self, name: str) -> None:

@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bioacoustic.config.settings import DataSettings, SplitSettings
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.findings import Finding, findings
-from bioacoustic.data.inputs.event_windows import choose_window_and_band, cut_again
-from bioacoustic.data.inputs.load import load_clips
 from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.readers.event_windows import choose_window_and_band, cut_again
+from bioacoustic.data.readers.load import load_clips
 from bioacoustic.data.splits import Folds, make_folds
 from bioacoustic.data.stratify import validation_split
 from bioacoustic.data.survey import Survey, usable
 from bioacoustic.errors import InputError, counted, listing
-from bioacoustic.settings import DataSettings, SplitSettings
 from bioacoustic.storage import digest
 
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from bioacoustic.config.settings import MAX_SAMPLE_RATE, MAX_WINDOW_SAMPLES, DataSettings
 from bioacoustic.data.lengths import telltale_length
 from bioacoustic.errors import InputError, listing
-from bioacoustic.settings import MAX_SAMPLE_RATE, MAX_WINDOW_SAMPLES, DataSettings
 
 if TYPE_CHECKING:
     from bioacoustic.audio.decode import Channel

@@ -15,8 +15,8 @@ from urllib.request import urlopen
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.data.inputs.names import without_number
-from bioacoustic.data.inputs.sheets import read_sheet
+from bioacoustic.data.readers.names import without_number
+from bioacoustic.data.readers.sheets import read_sheet
 from bioacoustic.errors import InputError, listing, suggest
 from bioacoustic.storage import check_writable, replacing, write_csv
 

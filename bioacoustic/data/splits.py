@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bioacoustic.config.settings import SplitSettings
 from bioacoustic.data.clips import EVENTS_HINT, ClipSet
 from bioacoustic.data.copies import joined
-from bioacoustic.data.stratify import deal, validation_split
+from bioacoustic.data.stratify import stratified_parts, validation_split
 from bioacoustic.errors import InputError, listing, suggest
-from bioacoustic.settings import SplitSettings
 
 MAX_FOLDS = 1000
 
@@ -183,7 +183,7 @@ def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: 
         notes.append(
             f"There are only {count} separate groups, recordings or clips, so there are {count} folds."
         )
-    return (deal(clips.targets, units, [1] * count, split.seed) + 1).astype(str)
+    return (stratified_parts(clips.targets, units, [1] * count, split.seed) + 1).astype(str)
 
 
 def _tested_names(

@@ -11,7 +11,9 @@ def with_background(targets: np.ndarray) -> np.ndarray:
     return np.column_stack([targets, ~targets.any(axis=1)])
 
 
-def deal(targets: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+def stratified_parts(
+    targets: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int
+) -> np.ndarray:
     """The part of each clip. Each unit in turn goes where it leaves the classes most evenly shared."""
     unit_of = np.unique(units, return_inverse=True)[1]
     # A column that every clip is in evens out the parts' sizes, and leaves no equal part empty.
@@ -37,7 +39,7 @@ def validation_split(
     targets: np.ndarray, units: np.ndarray, share: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions to train and to validate on. Every class is trained on, even if that leaves no validation."""
-    split = _hold_out(deal(targets, units, [1 - share, share], seed) == 1, targets, units)
+    split = _hold_out(stratified_parts(targets, units, [1 - share, share], seed) == 1, targets, units)
     if len(split[1]):
         return split
     # Every unit is larger than the share, so take the least that can be spared.
@@ -49,7 +51,7 @@ def inner_folds(
     targets: np.ndarray, units: np.ndarray, count: int, seed: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """At most `count` pairs of positions to train on and to hold out. Each trains on every class."""
-    parts = deal(targets, units, [1] * count, seed)
+    parts = stratified_parts(targets, units, [1] * count, seed)
     splits = (_hold_out(parts == part, targets, units) for part in range(count))
     return [split for split in splits if len(split[1])]
 

@@ -18,13 +18,13 @@ from bioacoustic import console
 from bioacoustic.audio import decode
 from bioacoustic.audio.silence import trim_silence
 from bioacoustic.audio.spectrum import peak_frequency
-from bioacoustic.data.cache import Shelf
+from bioacoustic.config.settings import DataSettings
+from bioacoustic.data.cache import DiskCache
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.copies import find_copies
 from bioacoustic.data.landmarks import LANDMARK, landmarks
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError, listing
-from bioacoustic.settings import DataSettings
 from bioacoustic.sources import Sources
 from bioacoustic.storage import digest
 
@@ -128,19 +128,19 @@ def _measuring_code() -> str:
 
 def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
     """Each row's problem and measurements, from the cache where it has them."""
-    shelf = Shelf(_measuring_code())
+    cache = DiskCache(_measuring_code())
     probe = lru_cache(maxsize=64)(decode.probe)
 
     def look(row: int) -> tuple[str, Entry]:
         path = Path(reader.spans[row][0])
         try:
             key = reader.key(row)
-            if entry := shelf.get(key):
+            if entry := cache.get(key):
                 return "", entry
             entry = _measure(*reader.read(row), probe(path, reader.channel))
         except InputError as error:
             return str(error), _UNMEASURED
-        shelf.put(key, entry)
+        cache.put(key, entry)
         return "", entry
 
     rows = range(len(reader.spans))

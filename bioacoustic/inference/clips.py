@@ -9,8 +9,8 @@ from bioacoustic import console
 from bioacoustic.audio.silence import is_silent
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
-from bioacoustic.inference.model import Model
-from bioacoustic.pipeline.network import chunk_windows
+from bioacoustic.models.embedder import chunk_windows
+from bioacoustic.models.model import Model
 from bioacoustic.prefetch import prefetched
 
 

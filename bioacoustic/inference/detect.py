@@ -13,7 +13,7 @@ from bioacoustic import console
 from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.faults import fault_notes
 from bioacoustic.audio.files import find_audio
-from bioacoustic.data.inputs.recordings import DETECTIONS
+from bioacoustic.data.readers.recordings import DETECTIONS
 from bioacoustic.errors import InputError, counted, listing, suggest
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.activity import activity_plot, with_sound
@@ -21,10 +21,10 @@ from bioacoustic.inference.detection.best_clips import clip_folders, save_best_c
 from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
 from bioacoustic.inference.detection.ledger import Entry, Ledger, updated_ledger
-from bioacoustic.inference.detection.search import Search
+from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
-from bioacoustic.inference.model import Model, ModelSource, load_model
 from bioacoustic.interrupts import interruptible
+from bioacoustic.models.model import Model, ModelSource, load_model
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
 
@@ -94,7 +94,7 @@ def detect(
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
     recordings = _find_recordings(inputs, folder.root)
     loaded = load_model(model) if isinstance(model, str | PathLike) else model
-    search = Search.plan(loaded, threshold, hop, channel)
+    scan = Scan.plan(loaded, threshold, hop, channel)
     write_bytes(
         folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume and add to its results.\n"
     )
@@ -102,7 +102,7 @@ def detect(
     fingerprint = loaded.fingerprint
     sent = _on_disk(model, fingerprint, folder) if workers > 1 or cluster else loaded
     jobs = {
-        path: Job(path.absolute(), sent, fingerprint, search, folder.state.absolute()) for path in recordings
+        path: Job(path.absolute(), sent, fingerprint, scan, folder.state.absolute()) for path in recordings
     }
     results: dict[Path, Searched | str] = {
         path: saved for path, job in jobs.items() if (saved := job.finished())
@@ -120,10 +120,10 @@ def detect(
         for path, result in done.items()
     ]
     with updated_ledger(
-        folder.state / f"results-{digest(fingerprint, asdict(search))}.json", entries
+        folder.state / f"results-{digest(fingerprint, asdict(scan))}.json", entries
     ) as ledger:
         every = sorted(ledger.earlier + ledger.current, key=lambda e: (Path(e.file).parts, e.result.audio))
-        written = _write_summaries(folder, every, search, ledger.owner)
+        written = _write_summaries(folder, every, scan, ledger.owner)
         if format != "csv":
             written += [_write_labels(folder, format, entry, loaded.band) for entry in every]
     if save_clips:
@@ -131,18 +131,18 @@ def detect(
         if len(events := _event_table(present)):
             by_file = {entry.file: Path(entry.name) for entry in present}
             window = loaded.window / loaded.sample_rate
-            clips, gone = save_best_clips(events, by_file, folder.root, save_clips, window, search.channel)
+            clips, gone = save_best_clips(events, by_file, folder.root, save_clips, window, scan.channel)
             written.append(clips)
             failed |= gone
     seconds = sum(result.sound_seconds for result in done.values())
     return Detections(
         _event_table(ledger.current),
-        search.thresholds,
+        scan.thresholds,
         searched=len(done),
         seconds=seconds,
         written=written,
         failed=failed,
-        notes=notes + _cautions(loaded, search, done) + _earlier_notes(ledger, written[0]) + folder.notes,
+        notes=notes + _cautions(loaded, scan, done) + _earlier_notes(ledger, written[0]) + folder.notes,
         silent_seconds=_silent_seconds(done),
     )
 
@@ -177,7 +177,7 @@ def _event_table(entries: list[Entry]) -> pd.DataFrame:
     return events
 
 
-def _write_summaries(folder: OutputFolder, entries: list[Entry], search: Search, owner: str) -> list[Path]:
+def _write_summaries(folder: OutputFolder, entries: list[Entry], scan: Scan, owner: str) -> list[Path]:
     events = _event_table(entries)
     written = [folder.write(Path(DETECTIONS), ".csv", _encoded(csv_text(events)), owner)]
     recorded = [
@@ -187,7 +187,7 @@ def _write_summaries(folder: OutputFolder, entries: list[Entry], search: Search,
         for stretch in with_sound(start, entry.result.info.seconds, entry.result.silences)
     ]
     if recorded:
-        plot = activity_plot(events.dropna(subset="time"), list(search.thresholds), recorded)
+        plot = activity_plot(events.dropna(subset="time"), list(scan.thresholds), recorded)
         written.append(folder.write(Path("activity"), ".png", plot, owner))
     return written
 
@@ -211,10 +211,10 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")  # A file name that is not UTF-8 keeps its bytes.
 
 
-def _cautions(model: Model, search: Search, done: dict[Path, Searched]) -> list[str]:
+def _cautions(model: Model, scan: Scan, done: dict[Path, Searched]) -> list[str]:
     rates = sorted({result.info.sample_rate for result in done.values()})
     notes = [warning for rate in rates if (warning := model.band_warning(rate))]
-    if passed_over := [name for name in model.classes if name not in search.thresholds]:
+    if passed_over := [name for name in model.classes if name not in scan.thresholds]:
         notes.append(f"Taken as background and not reported: {listing(passed_over)}.")
     elif not model.multilabel:
         notes.append(

@@ -9,20 +9,20 @@ import pandas as pd
 
 from bioacoustic.audio.decode import probe
 from bioacoustic.audio.faults import fault_notes
+from bioacoustic.config.overrides import Overrides, data_settings, parse_overrides
+from bioacoustic.config.settings import DataSettings
+from bioacoustic.config.validation import SettingError
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.inputs.labelled_clips import read_clips
-from bioacoustic.data.inputs.recordings import is_annotated
 from bioacoustic.data.reader import ClipReader
+from bioacoustic.data.readers.labelled_clips import read_clips
+from bioacoustic.data.readers.recordings import is_annotated
 from bioacoustic.errors import InputError, listing
-from bioacoustic.evaluation.metrics import measure
-from bioacoustic.evaluation.predictions import Predictions
-from bioacoustic.evaluation.summary import show_summary
 from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_detections
-from bioacoustic.inference.model import Model, ModelSource, decide, load_model
-from bioacoustic.overrides import Overrides, data_settings, parse_overrides
-from bioacoustic.settings import DataSettings
-from bioacoustic.validation import SettingError
+from bioacoustic.metrics.clips import measure
+from bioacoustic.metrics.predictions import Predictions
+from bioacoustic.metrics.summary import show_summary
+from bioacoustic.models.model import Model, ModelSource, decide, load_model
 
 # How the training data were labelled applies to new data too, unless overridden.
 # How completely they were annotated does not.

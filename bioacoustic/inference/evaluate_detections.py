@@ -8,20 +8,20 @@ import pandas as pd
 
 from bioacoustic import console
 from bioacoustic.audio.faults import fault_notes
+from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import IGNORE, Annotations
-from bioacoustic.data.inputs.recordings import read_recordings
+from bioacoustic.data.readers.recordings import read_recordings
 from bioacoustic.errors import InputError, listing
-from bioacoustic.evaluation.events import (
+from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording
+from bioacoustic.metrics.events import (
     DETECTION_COLUMNS,
     LOWEST_SCORE,
     Matcher,
     covered_seconds,
     event_metrics,
 )
-from bioacoustic.evaluation.summary import show_event_metrics
-from bioacoustic.inference.detection.search import Hits, Search, search_recording
-from bioacoustic.inference.model import Model
-from bioacoustic.settings import DataSettings
+from bioacoustic.metrics.summary import show_event_metrics
+from bioacoustic.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,22 @@ class DetectionScores:
 def evaluate_detections(model: Model, settings: DataSettings) -> DetectionScores:
     """Event precision, recall, F1, average precision and false alarms per hour, at the model's thresholds."""
     data = read_recordings(settings)
-    search = Search.plan(model, hop=settings.hop, channel=settings.channel)
+    scan = Scan.plan(model, hop=settings.hop, channel=settings.channel)
     labels, notes = set(data.calls["label"]), list(data.notes)
-    if unknown := sorted(labels - set(search.thresholds)):
+    if unknown := sorted(labels - set(scan.thresholds)):
         problem = f"The model does not detect {listing(unknown)}"
         if len(unknown) == len(labels):
             raise InputError(
-                f"{problem}, only {listing(search.thresholds)}. Rename the labels with data.labels."
+                f"{problem}, only {listing(scan.thresholds)}. Rename the labels with data.labels."
             )
         notes.append(f"{problem}, so those annotations are not scored.")
 
-    low = replace(
-        search, thresholds={name: min(own, LOWEST_SCORE) for name, own in search.thresholds.items()}
-    )
+    low = replace(scan, thresholds={name: min(own, LOWEST_SCORE) for name, own in scan.thresholds.items()})
     hits: dict[str, Hits] = {}
     failed = {}
     for path in console.track(data.recordings["path"], "Recordings", len(data.recordings)):
         try:
-            hits[path] = search_recording(model, Path(path), low)
+            hits[path] = scan_recording(model, Path(path), low)
         except InputError as error:
             failed[path] = str(error)
     if not hits:
@@ -63,12 +61,12 @@ def evaluate_detections(model: Model, settings: DataSettings) -> DetectionScores
 
     recordings = data.recordings[data.recordings["path"].isin(list(hits))]
     annotations = Annotations(recordings, data.events[data.events["path"].isin(list(hits))])
-    detections, ranked = (_detections(hits, each.thresholds) for each in (search, low))
+    detections, ranked = (_detections(hits, each.thresholds) for each in (scan, low))
     matcher, seconds = Matcher(annotations.calls, annotations), _judged_seconds(annotations, hits)
-    metrics = event_metrics(matcher, list(search.thresholds), detections, ranked, seconds)
+    metrics = event_metrics(matcher, list(scan.thresholds), detections, ranked, seconds)
     notes += filter(None, map(model.band_warning, sorted(set(recordings["sample_rate"]))))
     notes += fault_notes({path: found.info for path, found in hits.items() if found.info})
-    return DetectionScores({**metrics, "thresholds": search.thresholds, "notes": notes}, failed)
+    return DetectionScores({**metrics, "thresholds": scan.thresholds, "notes": notes}, failed)
 
 
 def _detections(hits: dict[str, Hits], thresholds: dict[str, float]) -> pd.DataFrame:

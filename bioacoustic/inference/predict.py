@@ -14,10 +14,10 @@ from bioacoustic.audio.files import find_audio
 from bioacoustic.audio.windows import Windows
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError, counted, listing
-from bioacoustic.evaluation.predictions import score_table
 from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.file_tables import write_table
-from bioacoustic.inference.model import Model, ModelSource, decide, load_model
+from bioacoustic.metrics.predictions import score_table
+from bioacoustic.models.model import Model, ModelSource, decide, load_model
 from bioacoustic.storage import check_writable, csv_text, digest
 
 Audio = str | Path | Iterable[str | Path]

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from bioacoustic import registry
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Batches, Component, Context, Frontend
 from bioacoustic.pipeline.batch_norm import allow_single_values
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.registry import Spec
-from bioacoustic.validation import SettingError
 
 
 class Chain(nn.Module):
@@ -68,13 +68,13 @@ class Chain(nn.Module):
         return self
 
     @torch.no_grad()
-    def frozen(self, batch: Padded) -> Streams:
+    def forward_frozen(self, batch: Padded) -> Streams:
         """The prefix that is the same for every fold and epoch."""
         for part in self.parts[: self.cut]:
             batch = part.step(batch)
         return self.parts[self.cut].frozen_part(batch) if self.learns else [batch]
 
-    def learned(self, streams: Streams, stop: int | None = None) -> Streams:
+    def forward_trainable(self, streams: Streams, stop: int | None = None) -> Streams:
         """The rest, up to but not including the component at `stop`."""
         for place, part in enumerate(self.parts[self.cut : stop]):
             streams = [part.step(streams[0]) if place else part.learning_part(streams)]
@@ -90,7 +90,7 @@ class Chain(nn.Module):
         for streams in batches():
             with torch.no_grad():
                 if place > self.cut:
-                    streams = self.parts[place].frozen_part(self.learned(streams, place)[0])
+                    streams = self.parts[place].frozen_part(self.forward_trainable(streams, place)[0])
             yield streams
 
     def frozen_state(self) -> list[Any]:

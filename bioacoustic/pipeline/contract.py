@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from bioacoustic import registry
+from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Component, Context, Signal
 from bioacoustic.pipeline.estimator import Estimator, Examples
 from bioacoustic.pipeline.padding import Padded, full, pad, time_mask, unpad
 from bioacoustic.pipeline.specs import check_fit
-from bioacoustic.validation import SettingError
 
 CONTEXT = Context(sample_rate=16_000, window=16_000, low_hz=0, high_hz=8000, classes=3, width=32, steps=64)
 TOLERANCE = 1e-3

@@ -30,18 +30,18 @@ class Estimator(Classifier):
     """Subclasses write `fit` and `decide`; both see standardised embeddings.
 
     `fit` keeps what it learns as tensors, with `keep`. So a saved model holds no pickle, outlives the library
-    that fitted it, and exports to ONNX. An argument passed to `search` as a list is chosen on inner folds.
+    that fitted it, and exports to ONNX. An argument passed to the constructor as a list is chosen on inner folds.
     """
 
     most_windows: ClassVar[int | None] = None
     """Past this many training windows, fitting would take hours, and is refused."""
 
-    def __init__(self, context: Context, standardize: bool = True, **search: Any) -> None:
+    def __init__(self, context: Context, standardize: bool = True, **grid: Any) -> None:
         super().__init__(context)
         self.context, self.standardize = context, standardize
         self.scaler = Scaler(context.width)
-        choices = [value if isinstance(value, list | tuple) else [value] for value in search.values()]
-        self.candidates = [dict(zip(search, values, strict=True)) for values in product(*choices)]
+        choices = [value if isinstance(value, list | tuple) else [value] for value in grid.values()]
+        self.candidates = [dict(zip(grid, values, strict=True)) for values in product(*choices)]
 
     def fit(self, examples: Examples, **setting: Any) -> None:
         raise NotImplementedError

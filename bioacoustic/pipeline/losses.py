@@ -4,9 +4,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
+from bioacoustic.config.settings import Dropout
 from bioacoustic.pipeline.base import Context, Loss
 from bioacoustic.registry import register
-from bioacoustic.settings import Dropout
 
 
 @register("cross_entropy")

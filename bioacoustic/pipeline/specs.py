@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from bioacoustic import registry
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Signal
 from bioacoustic.registry import Spec
-from bioacoustic.validation import SettingError
 
 FrontendSpec = Annotated[Spec, BeforeValidator(partial(registry.resolve, "frontend"))]
 EncoderSpec = Annotated[Spec, BeforeValidator(partial(registry.resolve, "encoder"))]

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from bioacoustic import console, registry
+from bioacoustic.config.recipe import Recipe
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.dataset import Dataset
 from bioacoustic.data.splits import Folds
 from bioacoustic.errors import InputError
+from bioacoustic.models.devices import choose_device
+from bioacoustic.models.embedder import audio_context
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.estimator import Estimator
-from bioacoustic.pipeline.network import Network, audio_context, choose_device
-from bioacoustic.recipe import Recipe
 from bioacoustic.training.features import MEMORY_BYTES, Features
 from bioacoustic.training.weighting import clip_weights
 

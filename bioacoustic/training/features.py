@@ -3,19 +3,19 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
 import torch
 
 from bioacoustic import console, registry
-from bioacoustic.audio.windows import Windows, clip_windows
-from bioacoustic.data.cache import Shelf, trim
+from bioacoustic.audio.windows import Windows
+from bioacoustic.data.cache import DiskCache, trim
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
 from bioacoustic.memory import return_freed_memory
-from bioacoustic.pipeline.network import Network, chunk_windows
+from bioacoustic.models.embedder import chunk_windows
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
 from bioacoustic.prefetch import prefetched
 from bioacoustic.storage import digest
@@ -38,10 +38,9 @@ class Features:
 
     def __init__(self, network: Network, reader: ClipReader, seconds: np.ndarray, cached: bool) -> None:
         self.network, self.reader = network, reader
-        audio = replace(network.context, classes=0, multilabel=False)
         libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr", "av")]
-        name = digest(network.frozen_state(), audio, network.device.type, registry.built_in_code(), libraries)
-        self._shelf = Shelf(name) if cached else None
+        name = digest(network.frozen_version, network.device.type, registry.built_in_code(), libraries)
+        self._cache = DiskCache(name) if cached else None
         self._keys = reader.keys()
         self._memory: dict[str, Entry] = {}
         self._room, self._room_lock = MEMORY_BYTES, threading.Lock()
@@ -67,8 +66,8 @@ class Features:
 
     def streams(self, windows: np.ndarray) -> Streams:
         """What `network.frozen` gives for these windows."""
-        if self._shelf is None:
-            return self.network.frozen(self.waves(windows).to(self.network.device))
+        if self._cache is None:
+            return self.network.forward_frozen(self.waves(windows).to(self.network.device))
         clips = {row: self._entry(row) for row in set(self.owners[windows])}
         places = self._places(windows)
         first = places[0][0]
@@ -84,16 +83,15 @@ class Features:
         return list(zip(rows.tolist(), (windows - self._firsts[rows]).tolist(), strict=True))
 
     def _cut(self, row: int) -> Windows:
-        context = self.network.context
-        return clip_windows(*self.reader.read(row), context.sample_rate, context.window)
+        return self.network.windows(*self.reader.read(row))
 
     def _entry(self, row: int) -> Entry:
         return self._stored(row) or self._compute({row: self._cut(row)})[row]
 
     def _stored(self, row: int) -> Entry | None:
-        assert self._shelf
+        assert self._cache
         key = self._keys[row]
-        if key not in self._memory and (entry := self._shelf.get(key)):
+        if key not in self._memory and (entry := self._cache.get(key)):
             return self._remember(key, entry)
         return self._memory.get(key)
 
@@ -116,7 +114,7 @@ class Features:
                 for row, entry in entries.items():
                     count = sum(name.endswith(".0") for name in entry)
                     sizes[self._keys[row]] = [entry[f"{place}.0"].shape[-1] for place in range(count)]
-                self.reader.forget(entries)  # Their features take the room.
+                self.reader.forget(entries)  # Their audio is no longer needed.
                 bar.advance(len(entries))
         trim()
         return_freed_memory()
@@ -149,7 +147,7 @@ class Features:
             yield rows
 
     def _compute(self, clips: dict[int, Windows]) -> dict[int, Entry]:
-        assert self._shelf
+        assert self._cache
         places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
         entries: dict[int, Entry] = {row: {} for row in clips}
         computed = self.network.map_windows(self._frozen_rows, [clips[row][place] for row, place in places])
@@ -161,11 +159,11 @@ class Features:
                     f"The front end or encoder gave NaN or infinite features for {self.reader.spans[row][0]}. "
                     "Check their settings."
                 )
-            self._shelf.put(self._keys[row], entry)
+            self._cache.put(self._keys[row], entry)
             self._remember(self._keys[row], entry)
         return entries
 
     def _frozen_rows(self, waves: Padded) -> list[list[np.ndarray]]:
         """For each window, an array for each stream."""
-        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.network.frozen(waves)]
+        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.network.forward_frozen(waves)]
         return [[values.float().numpy().copy() for values in row] for row in zip(*streams, strict=True)]

@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 
 from bioacoustic import console, registry
+from bioacoustic.config.overrides import Overrides
+from bioacoustic.config.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.data.baselines import baselines
 from bioacoustic.data.dataset import Dataset
 from bioacoustic.data.defaults import describe_audio
 from bioacoustic.errors import counted, listing
-from bioacoustic.evaluation.metrics import measure
-from bioacoustic.evaluation.report import write_report
-from bioacoustic.evaluation.results import (
+from bioacoustic.executor import run_jobs
+from bioacoustic.interrupts import interruptible
+from bioacoustic.metrics.clips import measure
+from bioacoustic.models.model import Model
+from bioacoustic.pipeline.base import weights_digest
+from bioacoustic.reporting.report import write_report
+from bioacoustic.reporting.tracking import log_to_wandb
+from bioacoustic.runs.folder import claimed, default_folder, stored_identity
+from bioacoustic.runs.run import (
     RUN_FORMAT,
     Embeddings,
     RunResult,
@@ -23,13 +31,8 @@ from bioacoustic.evaluation.results import (
     suspects,
     write_predictions,
 )
-from bioacoustic.evaluation.tracking import log_to_wandb
-from bioacoustic.executor import run_jobs
-from bioacoustic.inference.model import Model
-from bioacoustic.interrupts import interruptible
-from bioacoustic.overrides import Overrides
-from bioacoustic.recipe import Recipe, find_recipe, load_recipe
 from bioacoustic.storage import digest, write_json, write_text
+from bioacoustic.tasks.window_events import with_event_scores
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fitting import Choices, Fitting
 from bioacoustic.training.folds import (
@@ -42,8 +45,6 @@ from bioacoustic.training.folds import (
 )
 from bioacoustic.training.inspection import Inspection, plugins_used
 from bioacoustic.training.ranks import check_ranks, leading
-from bioacoustic.training.run_folder import claimed, default_folder, stored_identity
-from bioacoustic.training.window_events import with_event_scores
 
 
 @interruptible()
@@ -117,7 +118,7 @@ def _identity(experiment: Experiment) -> str:
         clips.table[["file", "label"]].to_csv(),
         clips.annotations and [clips.annotations.recordings.to_csv(), clips.annotations.events.to_csv()],
     ]
-    network = [experiment.blank.weights(), experiment.blank.frozen_state(), registry.package_code()]
+    network = [weights_digest(experiment.blank), experiment.blank.frozen_state(), registry.package_code()]
     given = experiment.data.given.model_dump(mode="json")
     return digest(recipe.model_dump(mode="json", exclude={"wandb"}), given, rows, tables, plugins, network)
 

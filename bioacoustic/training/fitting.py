@@ -15,14 +15,14 @@ from torch import Tensor
 
 from bioacoustic.data.stratify import inner_folds, validation_split
 from bioacoustic.errors import InputError
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.augmentations import Augmenter
 from bioacoustic.pipeline.estimator import Estimator, Examples
-from bioacoustic.pipeline.network import Network
 from bioacoustic.pipeline.padding import Streams
-from bioacoustic.training.calibration import calibrate
+from bioacoustic.tasks.calibration import calibrate
+from bioacoustic.tasks.thresholds import DEFAULT_THRESHOLD, choose_thresholds
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.features import in_batches
-from bioacoustic.training.thresholds import DEFAULT_THRESHOLD, choose_thresholds
 
 BATCH_WINDOWS = 64
 BACKGROUND_PER_CALL = 4
@@ -38,7 +38,7 @@ class Choices:
     epochs: list[int]
     """For each round of hard negatives."""
     setting: dict[str, Any] = field(default_factory=dict)
-    sharpness: list[float] = field(default_factory=list)
+    scale: list[float] = field(default_factory=list)
     offset: list[float] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ class Fitting:
             self._choose(rows, splits)
         if estimator:
             self._estimate(rows, self.choices.setting)
-        self.network.sharpness.copy_(torch.tensor(self.choices.sharpness))
+        self.network.scale.copy_(torch.tensor(self.choices.scale))
         self.network.offset.copy_(torch.tensor(self.choices.offset))
         self._embeddings, self._augmented = None, []
 
@@ -148,7 +148,7 @@ class Fitting:
                     waves, labels = augment(
                         self.features.waves(batch).to(self.network.device), labels.float()
                     )
-                    embeddings.append(self.network.embed(self.network.frozen(waves)).cpu())
+                    embeddings.append(self.network.embed(self.network.forward_frozen(waves)).cpu())
                 targets.append(labels.cpu() >= 0.5)
             self._augmented.append(
                 (torch.cat(embeddings)[order.argsort()], torch.cat(targets)[order.argsort()])
@@ -191,16 +191,16 @@ class Fitting:
                     self._estimate(train, setting)
                 parts.append(self.logits(validation))
             logits = np.concatenate(parts)
-            sharpness, offset = calibrate(logits, targets, weights, multilabel, sizes)
-            scores = self.network.probabilities(torch.from_numpy(logits * sharpness + offset)).numpy()
+            scale, offset = calibrate(logits, targets, weights, multilabel, sizes)
+            scores = self.network.probabilities(torch.from_numpy(logits * scale + offset)).numpy()
             errors.append(np.bincount(units, weights * np.square(scores - targets).sum(axis=1)))
-            trials.append((setting, sharpness, offset, scores))
-        setting, sharpness, offset, scores = trials[first_good_enough(np.array(errors))]
+            trials.append((setting, scale, offset, scores))
+        setting, scale, offset, scores = trials[first_good_enough(np.array(errors))]
         thresholds = np.full(classes, DEFAULT_THRESHOLD)
         if multilabel and len(held):
             thresholds = choose_thresholds(self.clips.take(held), scores)
         self.choices = Choices(
-            self.choices.epochs, setting, sharpness.tolist(), offset.tolist(), thresholds.tolist()
+            self.choices.epochs, setting, scale.tolist(), offset.tolist(), thresholds.tolist()
         )
 
     @torch.no_grad()

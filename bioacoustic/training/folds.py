@@ -14,14 +14,14 @@ from bioacoustic.audio.decode import resample
 from bioacoustic.audio.windows import cut_windows
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.dataset import Dataset
-from bioacoustic.evaluation.predictions import Predictions
-from bioacoustic.evaluation.results import worst_mistakes
-from bioacoustic.inference.model import decide
-from bioacoustic.pipeline.network import Network
+from bioacoustic.metrics.predictions import Predictions
+from bioacoustic.models.model import decide
+from bioacoustic.models.network import Network
+from bioacoustic.runs.run import worst_mistakes
 from bioacoustic.storage import write_bytes
+from bioacoustic.tasks.thresholds import choose_thresholds
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fitting import Choices, Fitting
-from bioacoustic.training.thresholds import choose_thresholds
 
 EMBEDDINGS_KEPT = 2000
 LISTENING_SLICES = 8
@@ -160,7 +160,7 @@ def final_choices(results: dict[str, FoldResult], tested: OutOfFold, tight_clips
     chosen = replace(
         alike[0],
         epochs=np.median([choices.epochs for choices in every], axis=0).round().astype(int).tolist(),
-        sharpness=np.median([choices.sharpness for choices in alike], axis=0).tolist(),
+        scale=np.median([choices.scale for choices in alike], axis=0).tolist(),
         offset=np.median([choices.offset for choices in alike], axis=0).tolist(),
     )
     if tested.clips.multilabel:

@@ -19,8 +19,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from bioacoustic import console
-from bioacoustic.pipeline.network import Network
-from bioacoustic.settings import TrainSettings
+from bioacoustic.config.settings import TrainSettings
+from bioacoustic.models.network import Network
 from bioacoustic.storage import write_bytes
 from bioacoustic.training.datamodule import FoldDataModule
 from bioacoustic.training.experiment import Experiment

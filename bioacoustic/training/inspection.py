@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from bioacoustic import registry
+from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import first_line
-from bioacoustic.inference.plugins import Use, components_of
+from bioacoustic.models.network import Network
+from bioacoustic.models.plugins import Use, components_of
 from bioacoustic.pipeline.base import Context
 from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.contract import broken_rule
 from bioacoustic.pipeline.encoders.pretrained import Pretrained
-from bioacoustic.pipeline.network import Network
-from bioacoustic.recipe import Recipe
 
 
 @dataclass(frozen=True)

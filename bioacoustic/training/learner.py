@@ -9,11 +9,11 @@ import torchmetrics
 from torch import Tensor, nn
 
 from bioacoustic import registry
+from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import InputError
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.augmentations import Augmenter
 from bioacoustic.pipeline.estimator import Estimator
-from bioacoustic.pipeline.network import Network
-from bioacoustic.recipe import Recipe
 from bioacoustic.training.datamodule import Batch
 
 PLATEAU_EPOCHS = 4
@@ -88,7 +88,7 @@ class Learner(lightning.LightningModule):
         if batch.waves is None:
             return batch
         waves, targets = self.augment(batch.waves, batch.targets)
-        return Batch(self.network.frozen(waves), None, targets, batch.weights)
+        return Batch(self.network.forward_frozen(waves), None, targets, batch.weights)
 
     def training_step(self, batch: Batch) -> Tensor:
         return self._step(batch, "train")

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from torch import distributed
 
+from bioacoustic.config.settings import TrainSettings
 from bioacoustic.errors import InputError, counted
 from bioacoustic.executor import Surroundings, end_with
-from bioacoustic.pipeline.network import choose_device
-from bioacoustic.settings import TrainSettings
+from bioacoustic.models.devices import choose_device
 from bioacoustic.training.experiment import Experiment
 
 # The helpers wait while the first rank computes features. One that dies is noticed at once, not by this.

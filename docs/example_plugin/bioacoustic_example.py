@@ -11,15 +11,15 @@ from bioacoustic import Augmentation, Context, Estimator, Examples, Head, Loss, 
 
 @register("soft_max")
 class SoftMax(Head):
-    """Each feature's mean over time, weighted towards its peaks. A high `sharpness` gives the maximum."""
+    """Each feature's mean over time, weighted towards its peaks. A high `scale` gives the maximum."""
 
-    def __init__(self, context: Context, sharpness: PositiveFloat = 1.0) -> None:
+    def __init__(self, context: Context, scale: PositiveFloat = 1.0) -> None:
         super().__init__(context)
-        self.sharpness = sharpness
+        self.scale = scale
 
     def forward(self, sequence: Tensor, lengths: Tensor) -> Tensor:
         real = time_mask(lengths, sequence.shape[1])[..., None]
-        weights = torch.where(real, self.sharpness * sequence, -torch.inf).softmax(1)
+        weights = torch.where(real, self.scale * sequence, -torch.inf).softmax(1)
         return (weights * sequence).sum(1)
 
 

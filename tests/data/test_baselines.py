@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bioacoustic.config.settings import SplitSettings
 from bioacoustic.data import baselines as module
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.splits import make_folds
 from bioacoustic.data.survey import Survey
-from bioacoustic.settings import SplitSettings
 
 ROWS = np.arange(300)
 SESSIONS = ROWS // 5

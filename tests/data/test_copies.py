@@ -6,11 +6,11 @@ import pytest
 import scipy.signal
 import soundfile
 
+from bioacoustic.config.settings import DataSettings
 from bioacoustic.data import copies
-from bioacoustic.data.inputs.labelled_clips import read_clips
 from bioacoustic.data.landmarks import LANDMARK, candidates, landmarks
+from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.data.survey import usable
-from bioacoustic.settings import DataSettings
 
 RATE = 22_050
 TIME = np.arange(RATE) / RATE

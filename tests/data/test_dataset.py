@@ -4,8 +4,8 @@ import pytest
 import soundfile
 
 from bioacoustic import audit, detect, evaluate, fit, load_model, sweep
+from bioacoustic.config.settings import DataSettings, SplitSettings
 from bioacoustic.data.dataset import Dataset
-from bioacoustic.settings import DataSettings, SplitSettings
 
 RATE = 8000
 pytestmark = pytest.mark.usefixtures("no_report")

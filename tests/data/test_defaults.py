@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bioacoustic.config.settings import MAX_WINDOW_SAMPLES, DataSettings
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.survey import Survey
 from bioacoustic.errors import InputError
-from bioacoustic.settings import MAX_WINDOW_SAMPLES, DataSettings
 
 
 def chosen_for(labels, rates, seconds=2.0, bandwidth=None, peak_hz=0.0, **keys):

@@ -6,11 +6,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from bioacoustic.config.settings import DataSettings
 from bioacoustic.data import download as downloading
 from bioacoustic.data.download import DATASETS, download
-from bioacoustic.data.inputs.labelled_clips import read_clips
+from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.errors import InputError
-from bioacoustic.settings import DataSettings
 
 COMMIT = DATASETS["watkins"].commit
 MEMBERS = {

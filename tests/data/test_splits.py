@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bioacoustic.config.settings import SplitSettings
 from bioacoustic.data.clips import Annotations, ClipSet
 from bioacoustic.data.splits import make_folds
 from bioacoustic.errors import InputError
-from bioacoustic.settings import SplitSettings
 
 
 def clip_set(labels, **columns):

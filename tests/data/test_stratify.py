@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioacoustic.data.stratify import deal, inner_folds, validation_split, with_background
+from bioacoustic.data.stratify import inner_folds, stratified_parts, validation_split, with_background
 
 rows = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 12)), min_size=1, max_size=50)
 
@@ -41,7 +41,9 @@ def test_inner_folds_hold_out_no_clip_twice(rows, count, seed):
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(2, 7), st.integers(0, 9))
 def test_single_clips_are_spread_evenly_in_every_class(sizes, count, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    parts = deal(np.eye(len(sizes), dtype=bool)[labels], np.arange(len(labels)), [1] * count, seed)
+    parts = stratified_parts(
+        np.eye(len(sizes), dtype=bool)[labels], np.arange(len(labels)), [1] * count, seed
+    )
     for label in range(len(sizes)):
         assert np.ptp(np.bincount(parts[labels == label], minlength=count)) <= 1
 

@@ -6,10 +6,10 @@ import pytest
 import soundfile
 
 from bioacoustic.audio import decode
-from bioacoustic.data.inputs.labelled_clips import read_clips
+from bioacoustic.config.settings import DataSettings
+from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.data.survey import usable
 from bioacoustic.errors import InputError
-from bioacoustic.settings import DataSettings
 
 
 def noise(seed, size=16_000):

@@ -13,18 +13,18 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioacoustic.data.inputs.annotations import read_annotations
+from bioacoustic.config.settings import DataSettings
+from bioacoustic.data.readers.annotations import read_annotations
 from bioacoustic.errors import InputError
 from bioacoustic.inference import detect as detect_module
 from bioacoustic.inference.detect import detect
-from bioacoustic.inference.detection import search
+from bioacoustic.inference.detection import scan as search
 from bioacoustic.inference.detection.activity import hourly_rates
 from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.inference.evaluate import evaluate
 from bioacoustic.inference.evaluate_detections import evaluate_detections
-from bioacoustic.inference.model import load_model
-from bioacoustic.settings import DataSettings
+from bioacoustic.models.model import load_model
 from bioacoustic.training.fit import fit
 
 RATE = 1000
@@ -107,7 +107,7 @@ def test_memory_does_not_grow_with_the_recording(tmp_path):
     for seconds in (500, 5000):
         audio, model = record(tmp_path / f"{seconds}.wav", seconds, [5]), LoudnessModel()
         tracemalloc.start()
-        search.search_recording(model, audio, search.Search.plan(model, hop=1))
+        search.scan_recording(model, audio, search.Scan.plan(model, hop=1))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.25 * peaks[0]
@@ -452,7 +452,7 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
     model.thresholds[:] += 1e-9
     assert model.fingerprint != before
     shared = detect(model, tmp_path / "new", tmp_path / "shared", workers=2)
-    assert not model.network.sharpness.is_shared()  # Weights on an Apple GPU could not be.
+    assert not model.network.scale.is_shared()  # Weights on an Apple GPU could not be.
     pd.testing.assert_frame_equal(shared.events, alone.events, atol=2e-4)
     assert evaluate(run.folder, tmp_path / "new").metrics["f1"] == 1
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import soundfile
 
-from bioacoustic.inference.model import load_model
 from bioacoustic.inference.predict import embed, predict
+from bioacoustic.models.model import load_model
 
 
 @pytest.fixture

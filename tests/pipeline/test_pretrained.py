@@ -15,11 +15,12 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from bioacoustic import InputError, Model, export, load_model, load_recipe, registry
+from bioacoustic.config.settings import DataSettings
+from bioacoustic.models.embedder import audio_context
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.base import Context
 from bioacoustic.pipeline.encoders.pretrained import Resampler
-from bioacoustic.pipeline.network import Network, audio_context
 from bioacoustic.pipeline.padding import pad
-from bioacoustic.settings import DataSettings
 from bioacoustic.training.inspection import Inspection
 
 WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
@@ -110,7 +111,9 @@ def test_a_saved_model_needs_nothing_else_and_ignores_its_batch(spec, tmp_path, 
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
     loaded = load_model(tmp_path / "model")
     batch = pad([torch.tensor(clip) for clip in clips]).to(loaded.network.device)
-    assert loaded.network.embed(loaded.network.frozen(batch)).cpu().numpy() == pytest.approx(alone, abs=1e-3)
+    assert loaded.network.embed(loaded.network.forward_frozen(batch)).cpu().numpy() == pytest.approx(
+        alone, abs=1e-3
+    )
     assert loaded.network.frozen_state() == model.network.frozen_state()
     assert {file.suffix for file in (tmp_path / "model").rglob("*.*")} <= {".json", ".safetensors", ".onnx"}
     assert not loaded.network.encoder.learns

@@ -11,7 +11,7 @@ import torch
 
 from bioacoustic import cache, fit, load_recipe
 from bioacoustic.audio import decode
-from bioacoustic.pipeline.network import Network
+from bioacoustic.models.network import Network
 from bioacoustic.training.experiment import Experiment
 
 CNN = ["encoder.name=timm", "encoder.pretrained=false", "encoder.stage=1"]
@@ -122,10 +122,10 @@ def test_the_cache_keeps_to_its_cap_and_clearing_it_spares_other_files(small_rec
     Experiment.prepare(load_recipe(small_recipe)).features.streams(np.arange(1))
     assert 0 < cache().size_bytes <= 12_000
     torch.testing.assert_close(features(small_recipe), before, atol=1e-3, rtol=0)
-    shelf = next((tmp_path / "cache").rglob("*.entry")).parent
+    folder = next((tmp_path / "cache").rglob("*.entry")).parent
     for name in (".being-written.part", ".abandoned.part"):
-        (shelf / name).touch()
-    os.utime(shelf / ".abandoned.part", (0, 0))
+        (folder / name).touch()
+    os.utime(folder / ".abandoned.part", (0, 0))
     assert cache(clear=True).entries == 0
-    assert [path.name for path in shelf.iterdir()] == [".being-written.part"]
+    assert [path.name for path in folder.iterdir()] == [".being-written.part"]
     assert (tmp_path / "cache" / "entries" / "notes.txt").exists()

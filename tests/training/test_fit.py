@@ -8,6 +8,7 @@ import soundfile
 from sklearn.metrics import accuracy_score
 
 from bioacoustic import InputError, fit, load_model, load_recipe, predict
+from bioacoustic.pipeline.base import weights_digest
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.fitting import Fitting, first_good_enough
 
@@ -77,7 +78,7 @@ def test_nothing_fitted_depends_on_the_test_fold(kind, small_recipe, tones, tmp_
         experiment = Experiment.prepare(load_recipe(small_recipe, overrides))
         fitting = Fitting(experiment, tmp_path / "work")
         fitting.fit(experiment.folds.train("0"))
-        return fitting.network.weights(), fitting.choices
+        return weights_digest(fitting.network), fitting.choices
 
     before = fitted()
     tested = table["fold"] == 0
@@ -131,7 +132,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_
     experiment.recipe.train.epochs, experiment.recipe.train.patience = stopped.choices.epochs[0], None
     exact = Fitting(experiment, tmp_path / "work")
     exact.fit(np.arange(30))
-    assert exact.network.weights() == stopped.network.weights()
+    assert weights_digest(exact.network) == weights_digest(stopped.network)
 
 
 def test_a_holdout_tests_its_share_once(small_recipe, tmp_path, no_report):

@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import log_loss
 
 from bioacoustic import load_recipe
+from bioacoustic.pipeline.base import weights_digest
 from bioacoustic.training import datamodule
 from bioacoustic.training.experiment import Experiment
 from bioacoustic.training.gradient import train_by_gradient
@@ -32,11 +33,11 @@ def test_loading_ahead_as_for_a_gpu_trains_the_same_network(small_recipe, tmp_pa
     def weights():
         network = copy.deepcopy(experiment.blank)
         train_by_gradient(network, experiment, np.arange(1, 30), np.arange(1), 2, tmp_path / "checkpoint")
-        return network.weights()
+        return weights_digest(network)
 
     plain = weights()
     monkeypatch.setattr(datamodule, "DataLoader", datamodule.PrefetchingLoader)
-    assert weights() == plain != experiment.blank.weights()
+    assert weights() == plain != weights_digest(experiment.blank)
 
 
 @pytest.mark.parametrize(("rows", "size", "expected"), [(9, 8, [9]), (9, 2, [2, 2, 2, 3]), (3, 1, [1, 1, 1])])

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from bioacoustic import InputError, fit, load_plugin, registry
-from bioacoustic.settings import TrainSettings
+from bioacoustic.config.settings import TrainSettings
 from bioacoustic.training import ranks
 
 # At each training step, every rank notes the rows that it was given and its weights.

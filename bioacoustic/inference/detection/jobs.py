@@ -10,8 +10,8 @@ from typing import Any
 from bioacoustic import console
 from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError
-from bioacoustic.inference.detection.search import Search, search_recording, sound_seconds
-from bioacoustic.inference.model import Model, load_model
+from bioacoustic.inference.detection.scan import Scan, scan_recording, sound_seconds
+from bioacoustic.models.model import Model, load_model
 from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_json
 
 # Raise this when the same model and settings would give other events.
@@ -50,12 +50,12 @@ class Job:
     model: Model | Path
     """Workers get a path: weights are too large to send with every recording, and may be on a GPU."""
     fingerprint: str
-    search: Search
+    scan: Scan
     state: Path
 
     @property
     def _saved(self) -> Path:
-        name = digest(real_path(self.recording), self.fingerprint, asdict(self.search))
+        name = digest(real_path(self.recording), self.fingerprint, asdict(self.scan))
         return self.state / "searched" / f"{name}.json"
 
     def finished(self) -> Searched | None:
@@ -72,17 +72,17 @@ class Job:
         """The result, or why there is none."""
         model = _load(self.model, self.fingerprint) if isinstance(self.model, Path) else self.model
         try:
-            info, stamp = probe(self.recording, self.search.channel), file_stamp(self.recording)
+            info, stamp = probe(self.recording, self.scan.channel), file_stamp(self.recording)
             opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
             with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
-                hits = search_recording(model, self.recording, self.search, bar.advance)
+                hits = scan_recording(model, self.recording, self.scan, bar.advance)
         except InputError as error:
             return str(error)
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
         events = [
             (round(event.start, 4), round(event.end, 4), label, round(event.score, 4))
-            for label in self.search.thresholds
+            for label in self.scan.thresholds
             for event in hits.events(label)
         ]
         result = Searched(sorted(events), info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data))

@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
+from bioacoustic.config.settings import Dropout, Units
 from bioacoustic.pipeline.base import Batches, Classifier, Context
 from bioacoustic.pipeline.scaling import Scaler, sample_steps
 from bioacoustic.registry import register
-from bioacoustic.settings import Dropout, Units
 
 
 @register("dense")

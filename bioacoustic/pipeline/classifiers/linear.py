@@ -11,7 +11,7 @@ from bioacoustic.pipeline.base import Context
 from bioacoustic.pipeline.estimator import Estimator, Examples
 from bioacoustic.registry import register
 
-Searchable = PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1, max_length=100)]
+NumberOrGrid = PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1, max_length=100)]
 
 
 class Linear(Estimator):
@@ -33,7 +33,7 @@ class Ridge(Linear):
     def __init__(
         self,
         context: Context,
-        alpha: Searchable = 0.2,
+        alpha: NumberOrGrid = 0.2,
         equalize: bool | Annotated[list[bool], Field(min_length=1, max_length=2)] = False,
         standardize: bool = True,
     ) -> None:
@@ -66,7 +66,7 @@ class Ridge(Linear):
 class Logistic(Linear):
     """Logistic regression. A larger `c` regularises less; a list is searched."""
 
-    def __init__(self, context: Context, c: Searchable = 0.1) -> None:
+    def __init__(self, context: Context, c: NumberOrGrid = 0.1) -> None:
         super().__init__(context, c=c)
 
     def fit(self, examples: Examples, **setting: Any) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bioacoustic.pipeline.base import Context
-from bioacoustic.pipeline.classifiers.linear import Searchable
+from bioacoustic.pipeline.classifiers.linear import NumberOrGrid
 from bioacoustic.pipeline.estimator import Estimator, Examples
 from bioacoustic.registry import register
 
@@ -30,7 +30,7 @@ class Svm(Estimator):
     intercepts: Tensor
     owners: Tensor
 
-    def __init__(self, context: Context, c: Searchable = 10.0, gamma: Searchable = 1.0) -> None:
+    def __init__(self, context: Context, c: NumberOrGrid = 10.0, gamma: NumberOrGrid = 1.0) -> None:
         super().__init__(context, c=c, gamma=gamma)
 
     def fit(self, examples: Examples, **setting: Any) -> None:

@@ -7,11 +7,11 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
+from bioacoustic.config.settings import Units
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Batches, Context, Encoder, Signal
 from bioacoustic.pipeline.scaling import Scaler, sample_steps
 from bioacoustic.registry import register
-from bioacoustic.settings import Units
-from bioacoustic.validation import SettingError
 
 BATCH_SIZE = 64
 

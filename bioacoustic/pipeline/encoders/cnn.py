@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
 from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
@@ -18,7 +19,6 @@ from bioacoustic.pipeline.encoders.zoo import check_source, create_network
 from bioacoustic.pipeline.padding import Padded, Streams, by_length, round_up, zero_padding
 from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_json
-from bioacoustic.validation import SettingError
 
 Side = Annotated[int, Field(ge=32, le=2048)]
 _LAYERS = "layers.json"

@@ -15,13 +15,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from bioacoustic import console
+from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import first_line, import_extra
 from bioacoustic.pipeline.base import Context, Signal
 from bioacoustic.pipeline.encoders.checkpoints import likeliest_prefixes
 from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_text
-from bioacoustic.validation import SettingError
 
 SHORTEST_SECONDS = 0.05
 # A model's own settings may name code to fetch, as the model itself or as its attention.

@@ -3,10 +3,10 @@
 from torch import Tensor
 from torch.nn import functional
 
+from bioacoustic.config.settings import Units
 from bioacoustic.pipeline.base import Context, Encoder
 from bioacoustic.pipeline.padding import Padded, by_length
 from bioacoustic.registry import register
-from bioacoustic.settings import Units
 
 
 @register("identity")

@@ -10,13 +10,13 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from bioacoustic.config.settings import MAX_SAMPLE_RATE
+from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import first_line, import_extra, suggest
 from bioacoustic.pipeline.base import Context, Signal
 from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
 from bioacoustic.registry import register
-from bioacoustic.settings import MAX_SAMPLE_RATE
 from bioacoustic.storage import write_bytes
-from bioacoustic.validation import SettingError
 
 PLACEHOLDER_DOMAIN = "bioacoustic"
 """Marks the node that export replaces with the encoder's own graph."""

@@ -11,14 +11,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from bioacoustic.config.settings import Section
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Batches, Context, Encoder, Signal
 from bioacoustic.pipeline.chain import Chain, probe_batch
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.pipeline.scaling import DAMPING, Scaler
 from bioacoustic.pipeline.specs import EncoderSpec, FrontendSpec, HeadSpec, check_fit
 from bioacoustic.registry import Spec, register
-from bioacoustic.settings import Section
-from bioacoustic.validation import SettingError
 
 SCALING_BATCHES = 64
 
@@ -54,7 +54,7 @@ class Parallel(Encoder):
                 self.branches.append(Chain(specs, replace(context, saved=saved)))
             except SettingError as error:
                 raise error.within("branches", name) from None
-        probes = [chain.frozen(probe_batch(context)) for chain in self.chains]
+        probes = [chain.forward_frozen(probe_batch(context)) for chain in self.chains]
         self.ends = list(accumulate(map(len, probes)))
         embeddings = self._embeddings([stream for streams in probes for stream in streams]) if balance else []
         self.scalers = nn.ModuleList(Scaler(embedding.shape[1]) for embedding in embeddings)
@@ -83,7 +83,7 @@ class Parallel(Encoder):
         return joined.transpose(1, 2), steps
 
     def frozen_part(self, batch: Padded) -> Streams:
-        return [stream for chain in self.chains for stream in chain.frozen(batch)]
+        return [stream for chain in self.chains for stream in chain.forward_frozen(batch)]
 
     def learning_part(self, streams: Streams) -> Padded:
         embeddings = self._embeddings(streams)
@@ -95,7 +95,9 @@ class Parallel(Encoder):
         return full(torch.cat(embeddings, dim=1)[..., None])
 
     def _embeddings(self, streams: Streams) -> list[Tensor]:
-        outputs = [chain.learned(self._share(place, streams))[0] for place, chain in enumerate(self.chains)]
+        outputs = [
+            chain.forward_trainable(self._share(place, streams))[0] for place, chain in enumerate(self.chains)
+        ]
         return [output.values[..., 0] for output in outputs]
 
     def adapt(self, batches: Batches) -> None:

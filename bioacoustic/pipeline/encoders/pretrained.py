@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bioacoustic.config.settings import MAX_WINDOW_SAMPLES
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Context, Encoder
 from bioacoustic.pipeline.padding import Padded, by_length
-from bioacoustic.settings import MAX_WINDOW_SAMPLES
-from bioacoustic.validation import SettingError
 
 Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto"]
 Seconds = Annotated[float, Field(ge=0.1, le=60)]

@@ -7,12 +7,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Context, Encoder, Signal
 from bioacoustic.pipeline.encoders.image import as_images
 from bioacoustic.pipeline.encoders.zoo import check_source, create_network
 from bioacoustic.pipeline.padding import Padded, by_length, round_up
 from bioacoustic.registry import register
-from bioacoustic.validation import SettingError
 
 MAX_PATCHES = 4096
 

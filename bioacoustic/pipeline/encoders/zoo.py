@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from bioacoustic import console
+from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import first_line, listing, suggest
 from bioacoustic.pipeline.encoders.checkpoints import Match, likeliest_prefixes, recorded_loading
-from bioacoustic.validation import SettingError
 
 Used = Callable[[Any], Iterable[str]]
 """Gives the names of the tensors that an encoder uses, of a network from timm."""

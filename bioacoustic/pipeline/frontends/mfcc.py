@@ -8,11 +8,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Context, Frontend, Signal
 from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, decibels
 from bioacoustic.pipeline.padding import zero_padding
 from bioacoustic.registry import register
-from bioacoustic.validation import SettingError
 
 DELTA_REACH = 4
 

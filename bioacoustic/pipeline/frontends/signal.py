@@ -8,9 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Context
 from bioacoustic.pipeline.padding import centre_rows, standardize_rows, zero_padding
-from bioacoustic.validation import SettingError
 
 FftSize = Annotated[int, Field(ge=16, le=2**16)]
 Bands = Annotated[int, Field(ge=1, le=2048)]

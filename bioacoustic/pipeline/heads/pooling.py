@@ -6,11 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from bioacoustic.config.settings import Units
 from bioacoustic.pipeline.base import Batches, Context, Head
 from bioacoustic.pipeline.padding import time_mask
 from bioacoustic.pipeline.scaling import DAMPING, Scaler, sample_steps
 from bioacoustic.registry import register
-from bioacoustic.settings import Units
 
 Statistic = Literal["mean", "max", "sd"]
 

@@ -5,11 +5,11 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from bioacoustic.config.settings import Dropout, Units
 from bioacoustic.pipeline.base import Batches, Context, Head
 from bioacoustic.pipeline.heads.pooling import attend, summarise
 from bioacoustic.pipeline.scaling import DAMPING, Scaler, sample_steps
 from bioacoustic.registry import register
-from bioacoustic.settings import Dropout, Units
 
 
 class Recurrent(Head):

@@ -1,1 +1,0 @@
-"""Metrics, figures, reports and comparisons."""

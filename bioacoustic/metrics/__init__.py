@@ -1,0 +1,1 @@
+"""Scores of clips and of calls, with their uncertainty."""

@@ -1,0 +1,1 @@
+"""Several fits on the same folds."""

@@ -1,0 +1,1 @@
+"""What a target is, and how scores are pooled, decided and judged."""

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score
+
+from bioacoustic.data.clips import Annotations
+from bioacoustic.metrics.events import Matcher, average_precision, covered_seconds, event_metrics
+
+
+def matcher(*rows, partly=False):
+    events = pd.DataFrame(rows, columns=["start", "end", "label"]).assign(path="a")
+    annotations = Annotations(pd.DataFrame({"path": ["a", "b"], "partly": [partly, False]}), events)
+    return Matcher(annotations.calls, annotations)
+
+
+def detections(*rows, path="a"):
+    return pd.DataFrame(rows, columns=["start", "end", "score"]).assign(path=path, label="owl", weight=1.0)
+
+
+def test_a_call_is_found_once_and_only_at_half_overlap():
+    calls = matcher((0, 2, "owl"), (10, 11, "owl"), (12, 13, "owl"), (20, 21, "frog"))
+    found = detections((0, 1, 0.6), (1, 2, 0.9), (10, 13, 0.8), (20, 21, 0.7))
+    assert calls.match(found)["found"].tolist() == [False, True, False, False]
+
+    metrics = event_metrics(calls, ["owl"], found, found, seconds=1800)
+    assert [metrics[key] for key in ("calls", "found", "missed", "false_alarms")] == [3, 1, 2, 3]
+    assert [metrics[key] for key in ("precision", "recall", "f1")] == pytest.approx([1 / 4, 1 / 3, 2 / 7])
+    assert metrics["any_overlap"]["f1"] == pytest.approx(4 / 7)
+    assert metrics["time_flagged"] == pytest.approx(6 / 1800)
+    assert metrics["false_alarms_per_hour"] == 6
+    assert metrics["average_precision"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("call", [(5, 6, "owl"), (5, 5, "owl")])
+def test_firing_without_pause_finds_nothing(call):
+    always = detections((0, 60, 0.9))
+    metrics = event_metrics(matcher(call), ["owl"], always, always, seconds=60)
+    assert (metrics["f1"], metrics["any_overlap"]["f1"], metrics["time_flagged"]) == (0, 1, 1)
+
+
+def test_a_call_in_another_recording_is_not_found():
+    assert matcher((0, 2, "owl")).match(detections((0, 2, 0.9), path="b"))["found"].tolist() == [False]
+
+
+def test_point_labels_are_found_by_detections_that_come_close():
+    matched = matcher((5, 5, "owl"), (9, 9, "owl")).match(detections((5.1, 6, 0.9), (9.5, 10, 0.8)))
+    assert matched["found"].tolist() == [True, False]
+
+
+def test_only_what_a_recordings_annotations_cover_is_judged():
+    events = (0, 2, "ignore"), (10, 20, "background"), (15, 22, "frog")
+    found = pd.concat(
+        [detections((1, 3, 0.9), (11, 12, 0.8), (30, 31, 0.7)), detections((30, 31, 0.6), path="b")]
+    )
+    assert matcher(*events).match(found)["score"].tolist() == [0.8, 0.7, 0.6]
+    assert matcher(*events, partly=True).match(found)["score"].tolist() == [0.8, 0.6]
+
+
+def test_overlapping_time_is_covered_once():
+    assert covered_seconds(detections((10, 20, 1), (15, 22, 1), (11, 12, 1))) == 12
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), st.booleans(), st.integers(1, 5)), min_size=1, max_size=30))
+def test_average_precision_agrees_with_scikit_learn(rows):
+    table = pd.DataFrame([*rows, (5, True, 1)], columns=["score", "found", "weight"])
+    weights = np.where(table["found"], 1, table["weight"])
+    expected = average_precision_score(table["found"], table["score"], sample_weight=weights)
+    assert average_precision(table, table["found"].sum()) == pytest.approx(expected)
