@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from bioacoustic.inference.predict import embed, predict
     from bioacoustic.models.export import export
     from bioacoustic.models.model import Model, load_model
-    from bioacoustic.pipeline.base import Augmentation, Classifier, Context, Encoder, Frontend, Head, Loss
+    from bioacoustic.pipeline.base import (
+        Augmentation,
+        Callback,
+        Classifier,
+        Context,
+        Encoder,
+        Frontend,
+        Head,
+        Loss,
+        Optimizer,
+        Scheduler,
+    )
     from bioacoustic.pipeline.contract import check_component
     from bioacoustic.pipeline.estimator import Estimator, Examples
     from bioacoustic.pipeline.padding import time_mask
@@ -25,7 +36,9 @@ if TYPE_CHECKING:
     from bioacoustic.reporting.tracking import log
     from bioacoustic.runs.run import load_run
     from bioacoustic.sweeps.sweep import sweep
+    from bioacoustic.training.datamodule import KFoldDataModule
     from bioacoustic.training.fit import fit
+    from bioacoustic.training.module import RecipeModule
 
 # Both libraries report on their use unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -48,12 +61,25 @@ _HOMES = {
     "models.export": ["export"],
     "models.model": ["Model", "load_model"],
     "inference.predict": ["embed", "predict"],
-    "pipeline.base": ["Augmentation", "Classifier", "Context", "Encoder", "Frontend", "Head", "Loss"],
+    "pipeline.base": [
+        "Augmentation",
+        "Callback",
+        "Optimizer",
+        "Scheduler",
+        "Classifier",
+        "Context",
+        "Encoder",
+        "Frontend",
+        "Head",
+        "Loss",
+    ],
     "pipeline.contract": ["check_component"],
     "pipeline.estimator": ["Estimator", "Examples"],
     "pipeline.padding": ["time_mask"],
     "config.recipe": ["load_recipe", "recipes"],
     "registry": ["load_plugin", "register"],
+    "training.datamodule": ["KFoldDataModule"],
+    "training.module": ["RecipeModule"],
     "training.fit": ["fit"],
     "sweeps.sweep": ["sweep"],
 }
@@ -71,8 +97,9 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Augmentation", "Classifier", "Context", "Encoder", "Estimator", "Examples", "Frontend", "Head",
-    "InputError", "Loss", "Model", "audit", "cache", "check_component", "compare", "components", "detect",
-    "download", "embed", "evaluate", "export", "fit", "load_model", "load_plugin", "load_recipe", "load_run",
-    "log", "predict", "recipes", "register", "sweep", "time_mask",
+    "Augmentation", "Callback", "Classifier", "Context", "Encoder", "Estimator", "Examples", "Frontend",
+    "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "RecipeModule", "Scheduler",
+    "audit", "cache", "check_component", "compare", "components", "detect", "download", "embed", "evaluate",
+    "export", "fit", "load_model", "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes",
+    "register", "sweep", "time_mask",
 ]  # fmt: skip

@@ -23,7 +23,17 @@ from bioacoustic.config.validation import SettingError, validate
 from bioacoustic.errors import InputError, cause_of, suggest
 from bioacoustic.sources import Sources
 
-SLOTS = ("frontend", "encoder", "head", "classifier", "augmentation", "loss")
+SLOTS = (
+    "frontend",
+    "encoder",
+    "head",
+    "classifier",
+    "augmentation",
+    "loss",
+    "optimizer",
+    "scheduler",
+    "callback",
+)
 ENTRY_POINT_GROUP = "bioacoustic.plugins"
 BUILT_IN = "built in"
 _BUILT_IN_MODULE = "bioacoustic.built_in"
@@ -55,13 +65,18 @@ class Entry:
         """Whether the digest in a saved model is of this code. Older models hold one of the files' bytes."""
         return bool(self.sources and stored == self.sources.bytes_digest()) or stored == self.code
 
+    @property
+    def takes_context(self) -> bool:
+        """Only a Lightning callback may do without."""
+        return not _is_lightning_callback(self.cls) or "context" in inspect.signature(self.cls).parameters
+
     @functools.cached_property
     def schema(self) -> type[BaseModel]:
         """The constructor's arguments, less the context that the framework passes."""
         hints = typing.get_type_hints(self.cls.__init__, include_extras=True)
         fields: dict[str, Any] = {
             name: (hints.get(name, Any), ... if argument.default is argument.empty else argument.default)
-            for name, argument in list(inspect.signature(self.cls).parameters.items())[1:]
+            for name, argument in list(inspect.signature(self.cls).parameters.items())[self.takes_context :]
             if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
         }
         return create_model(self.cls.__name__, __base__=Section, **fields)
@@ -76,11 +91,11 @@ def register(name: str) -> Callable[[Class], Class]:
     """Make a component available to recipes as `name`. Its base class gives the slot."""
 
     def add(cls: Class) -> Class:
-        slot = getattr(cls, "slot", None)
+        slot = "callback" if _is_lightning_callback(cls) else getattr(cls, "slot", None)
         if slot not in SLOTS:
             raise InputError(
                 f"{cls.__name__} must subclass Frontend, Encoder, Head, Classifier, Estimator, "
-                "Augmentation or Loss, from bioacoustic."
+                "Augmentation, Loss, Optimizer, Scheduler or Callback, from bioacoustic, or lightning.Callback."
             )
         origin = origin_of(cls)
         if origin != BUILT_IN:
@@ -94,6 +109,10 @@ def register(name: str) -> Callable[[Class], Class]:
         return cls
 
     return add
+
+
+def _is_lightning_callback(cls: type) -> bool:
+    return any(base.__module__ == "lightning.pytorch.callbacks.callback" for base in cls.__mro__)
 
 
 def origin_of(cls: type) -> str:
@@ -234,7 +253,7 @@ def resolve(slot: str, spec: Mapping[str, Any] | str) -> Spec:
 
 def create(slot: str, spec: Mapping[str, Any], context: object) -> Any:
     entry, arguments = _checked(slot, spec)
-    return entry.cls(context, **dict(arguments))
+    return entry.cls(*[context] * entry.takes_context, **dict(arguments))
 
 
 def _checked(slot: str, spec: Mapping[str, Any]) -> tuple[Entry, BaseModel]:

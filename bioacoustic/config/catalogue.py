@@ -21,7 +21,13 @@ SECTIONS: dict[str, type[BaseModel]] = {
 }
 REGENERATE = "python -c \"from bioacoustic.config.catalogue import *; write_reference('docs/components.md')\""
 
-_EXAMPLES = {"augmentation": "augment: [{name: NAME, ARGUMENT: VALUE}]", "loss": "train.loss.name=NAME"}
+_EXAMPLES = {
+    "augmentation": "augment: [{name: NAME, ARGUMENT: VALUE}]",
+    "loss": "train.loss.name=NAME",
+    "optimizer": "train.optimizer.name=NAME",
+    "scheduler": "train.schedule.name=NAME",
+    "callback": "train.callbacks=[{name: NAME, ARGUMENT: VALUE}]",
+}
 _KINDS = {"integer": "integer", "number": "number", "string": "text", "boolean": "true or false"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 

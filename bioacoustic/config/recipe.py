@@ -9,6 +9,7 @@ import yaml
 from pydantic import Field
 
 from bioacoustic import console, registry
+from bioacoustic.config.migration import upgrade_recipe
 from bioacoustic.config.overrides import (
     Overrides,
     assign,
@@ -32,6 +33,9 @@ PIPELINE = ("frontend", "encoder", "head", "classifier")
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries the recipes inside the package; a checkout has them beside it.
 SHIPPED = next(path for path in (_PACKAGE / "shipped_recipes", _PACKAGE.parent / "recipes") if path.is_dir())
+_TRAIN_COMPONENTS = {"loss": "loss", "optimizer": "optimizer", "schedule": "scheduler"}
+"""Keys of `train` that hold a component, with its slot."""
+_PATHS = (("data", "path"), ("data", "audio"), ("train", "init_from"))
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
@@ -70,17 +74,35 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
             _switch_component(tree, key.removesuffix(".name"), value)
         else:
             assign(tree, key, value)
-    loaded = validate(Recipe, _follow_references(tree, tree, ""))
-    try:
-        loaded.train.loss = registry.resolve("loss", TrainSettings().loss | loaded.train.loss)
-    except SettingError as error:
-        raise error.within("train.loss") from None
+    loaded = validate(Recipe, upgrade_recipe(_follow_references(tree, tree, "")))
+    train, defaults = loaded.train, TrainSettings()
+    for key, slot in _TRAIN_COMPONENTS.items():
+        setattr(train, key, _resolved(slot, getattr(defaults, key) | getattr(train, key), f"train.{key}"))
+    train.callbacks = [
+        _resolved("callback", spec, f"train.callbacks.{place}") for place, spec in enumerate(train.callbacks)
+    ]
+    if registry.lookup("frontend", loaded.frontend["name"]).cls.removes_level(loaded.frontend):
+        loaded.augment = _without_gain(loaded.augment, loaded.frontend["name"])
     check_components_fit(loaded.pipeline)
     check_wandb_names(loaded.wandb)
-    for key in ("path", "audio"):
-        if path := getattr(loaded.data, key):
-            setattr(loaded.data, key, str(Path(path).expanduser().resolve()))
+    for section, key in _PATHS:
+        if path := getattr(getattr(loaded, section), key):
+            setattr(getattr(loaded, section), key, str(Path(path).expanduser().resolve()))
     return loaded
+
+
+def _resolved(slot: str, spec: registry.Spec, key: str) -> registry.Spec:
+    try:
+        return registry.resolve(slot, spec)
+    except SettingError as error:
+        raise error.within(key) from None
+
+
+def _without_gain(augment: list[registry.Spec], frontend: str) -> list[registry.Spec]:
+    kept = [spec for spec in augment if spec["name"] != "gain"]
+    if kept != augment:
+        console.note(f"Note: The augmentation 'gain' is left out, because '{frontend}' removes loudness.")
+    return kept
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -110,14 +132,17 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> dict[str, Any]
         raise InputError(f"{path}: a recipe is made of sections, such as `frontend:`, not a list.")
     if not tree:
         raise InputError(f"{path} is empty. `bioacoustic recipes crnn` copies out a recipe to start from.")
-    tree = {section: value for section, value in tree.items() if value is not None}
+    tree = upgrade_recipe({section: value for section, value in tree.items() if value is not None})
     for slot in PIPELINE:
         if isinstance(tree.get(slot), str):
             tree[slot] = {"name": tree[slot]}
-    for key in ("path", "audio"):
-        if isinstance(tree.get("data"), dict) and isinstance(tree["data"].get(key), str | int):
+    for key in _TRAIN_COMPONENTS:
+        if isinstance(tree.get("train"), dict) and isinstance(tree["train"].get(key), str):
+            tree["train"][key] = {"name": tree["train"][key]}
+    for section, key in _PATHS:
+        if isinstance(tree.get(section), dict) and isinstance(tree[section].get(key), str | int):
             # YAML reads a folder named 2021 as a number.
-            tree["data"][key] = str(path.parent / Path(str(tree["data"][key])).expanduser())
+            tree[section][key] = str(path.parent / Path(str(tree[section][key])).expanduser())
     if "extends" not in tree:
         return tree
     try:
@@ -129,7 +154,10 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> dict[str, Any]
 
 def _names_component(key: str, value: Any) -> bool:
     is_name = isinstance(value, str) or (isinstance(value, dict) and "name" in value)
-    return is_name and key.removesuffix(".name") in (*PIPELINE, "train.loss")
+    return is_name and key.removesuffix(".name") in (
+        *PIPELINE,
+        *(f"train.{key}" for key in _TRAIN_COMPONENTS),
+    )
 
 
 def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
@@ -140,7 +168,8 @@ def _switch_component(tree: dict[str, Any], key: str, name: str) -> None:
     before = before if isinstance(before, dict) else {}
     try:
         new, old = (
-            registry.lookup(slot, each).schema.model_fields for each in (name, before.get("name", name))
+            registry.lookup(_TRAIN_COMPONENTS.get(slot, slot), each).schema.model_fields
+            for each in (name, before.get("name", name))
         )
     except SettingError as error:
         raise error.within(key) from None

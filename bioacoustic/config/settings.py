@@ -2,13 +2,17 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 MAX_SAMPLE_RATE = 2_000_000
 MAX_WINDOW_SAMPLES = 2**24
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Units = Annotated[int, Field(ge=1, le=16_384)]
+Named = Annotated[
+    dict[str, Any], BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]
+"""A component's name and arguments, or its name alone."""
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -70,16 +74,18 @@ class DataSettings(Section):
 class SplitSettings(Section):
     folds: Annotated[int, Field(ge=2, le=1000)] = 5
     """How many folds to make, when the data give none."""
-    holdout: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """Training, validation and test shares, such as `[7,2,1]`: one split instead of k-fold."""
     test: list[str] | None = None
     """Test only these folds. The others are always trained on."""
     validation: Fraction = 0.15
     """The share of the training folds set aside for early stopping and calibration."""
-    set_aside: Fraction | None = None
+    holdout: Fraction | None = None
     """A share of the data that the run never sees. `sweep --holdout` sets it, and scores the winner there."""
     inner_folds: Annotated[int, Field(ge=2, le=100)] = 3
     """When nothing is trained by gradient, the folds within the training folds that choose and calibrate."""
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    """Cross-validate this many times, each with new folds and a new seed, to see how much the score varies."""
     seed: NonNegativeInt = 0
     """Seeds the folds alone, so that runs with different `seed`s can be compared."""
 
@@ -92,12 +98,34 @@ class TrainSettings(Section):
     batch_size: PositiveInt = 32
     """Windows in a training step."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's step size."""
+    """The optimizer's step size."""
+    learning_rates: dict[Literal["frontend", "encoder", "head", "classifier"], PositiveFloat] = Field(
+        default_factory=dict
+    )
+    """Other step sizes for some slots, such as `{encoder: 1e-5}`."""
+    optimizer: Named = Field(default_factory=lambda: {"name": "adamw"})
+    """A registered optimizer: `name` and its arguments."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    """Decoupled weight decay."""
-    schedule: Literal["constant", "cosine", "plateau"] = "constant"
-    """How the learning rate changes. `plateau` halves it when the loss stalls."""
-    loss: dict[str, Any] = Field(default_factory=lambda: {"name": "cross_entropy"})
+    """The optimizer's weight decay."""
+    schedule: Named = Field(default_factory=lambda: {"name": "constant"})
+    """A registered scheduler: how the learning rate changes from epoch to epoch."""
+    warmup_epochs: Annotated[float, Field(ge=0)] = 0.0
+    """The learning rate rises from near zero, step by step, over this many epochs."""
+    gradient_clip_val: PositiveFloat | None = None
+    """The largest norm of the gradient."""
+    accumulate_grad_batches: PositiveInt = 1
+    """Batches whose gradients are added up for one step."""
+    precision: Literal["auto", 32, "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    """Of gradient descent. `auto` is `bf16-mixed` on an NVIDIA GPU that has it, and otherwise 32."""
+    callbacks: list[Named] = Field(default_factory=list)
+    """Registered callbacks, each a `name` and its arguments."""
+    loggers: list[Literal["csv", "tensorboard"]] = Field(default_factory=list)
+    """Write the curves to `logs/` in the run folder as they happen."""
+    fast_dev_run: bool = False
+    """Try the recipe on one batch of one fold, and keep no model."""
+    init_from: str | None = None
+    """An earlier run or model to take the first weights from. The classes may differ."""
+    loss: Named = Field(default_factory=lambda: {"name": "cross_entropy"})
     """A registered loss: `name` and its arguments."""
     balance: Literal["classes", "groups", "none"] = "classes"
     """Give each class the same total weight; `groups` also evens out the groups within a class."""

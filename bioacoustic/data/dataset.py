@@ -32,8 +32,8 @@ class Dataset:
     survey: Survey
     folds: Folds
     findings: list[Finding]
-    set_aside: ClipSet | None = None
-    """The clips that `split.set_aside` keeps out of the run."""
+    holdout: ClipSet | None = None
+    """The clips that `split.holdout` keeps out of the run."""
     settings_notes: tuple[str, ...] = ()
 
     @classmethod
@@ -45,7 +45,7 @@ class Dataset:
         clips, rows = without_silent_clips(clips, survey)
         survey, aside = survey.select(rows), None
         reader.keep(rows)
-        if split.set_aside:
+        if split.holdout:
             clips, aside, rows = _set_aside(clips, survey, split)
             survey = survey.select(rows)
             reader.keep(rows)
@@ -123,9 +123,9 @@ def without_silent_clips(clips: ClipSet, survey: Survey) -> tuple[ClipSet, np.nd
 
 def _set_aside(clips: ClipSet, survey: Survey, split: SplitSettings) -> tuple[ClipSet, ClipSet, np.ndarray]:
     """The clips to keep, those set aside, and the rows of the first. Units stay whole."""
-    assert split.set_aside
+    assert split.holdout
     folds = make_folds(clips, survey.copies, split)
-    kept, aside = validation_split(clips.targets, folds.units, split.set_aside, split.seed)
+    kept, aside = validation_split(clips.targets, folds.units, split.holdout, split.seed)
     if not clips.weights[aside].any():
         raise InputError("Nothing can be set aside: every group or recording is needed to train on.")
     note = f"{len(aside):,} of {len(clips):,} clips were set aside, and are not in this run."

@@ -100,7 +100,7 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
         meaning += (
             " To test on new sites or sessions, set data.group, data.group_pattern or data.group_level."
         )
-    share = split.holdout[1] / sum(split.holdout[:2]) if split.holdout else split.validation
+    share = split.shares[1] / sum(split.shares[:2]) if split.shares else split.validation
     return Folds(names, fold, units, share, validation, withheld, measures, meaning, leaks, notes, untestable)
 
 
@@ -151,8 +151,8 @@ def _given_folds(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each clip's fold, and whether it is in a part named for validation or for testing."""
     fold = clips.table["fold"].to_numpy(str)
-    if split.holdout:
-        notes.append("The data's own folds are used. Set data.fold=none to split as split.holdout says.")
+    if split.shares:
+        notes.append("The data's own folds are used. Set data.fold=none to split as split.shares says.")
     training, validation, test = (
         np.isin(fold, [name for name in np.unique(fold) if part.fullmatch(name)])
         for part in (_TRAINING_PART, _VALIDATION_PART, _TEST_PART)
@@ -176,8 +176,8 @@ def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: 
             "All the clips belong to one recording or group, so nothing can be held out to test on. "
             "Add another, cut the recording into several files, or ignore groups with data.group=none."
         )
-    if split.holdout:
-        _, test = validation_split(clips.targets, units, split.holdout[2] / sum(split.holdout), split.seed)
+    if split.shares:
+        _, test = validation_split(clips.targets, units, split.shares[2] / sum(split.shares), split.seed)
         return np.where(np.isin(np.arange(len(clips)), test), "test", "")
     if count < split.folds:
         notes.append(

@@ -69,7 +69,7 @@ class _Filter(_Random):
 
 @register("gain")
 class Gain(_Random):
-    """Louder or quieter by up to `db`. Only for front ends that keep loudness; the built-in ones remove it."""
+    """Louder or quieter by up to `db`. It is left out before a front end that removes loudness, as most do."""
 
     def __init__(self, context: Context, db: PositiveFloat = 12.0, p: Share = 0.5) -> None:
         super().__init__(context, p)

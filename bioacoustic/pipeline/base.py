@@ -106,6 +106,11 @@ class Frontend(Component):
     gives: ClassVar[Signal] = "spectrogram"
     levels: tuple[float, float] | None = None
 
+    @classmethod
+    def removes_level(cls, arguments: dict[str, Any]) -> bool:
+        """Whether louder input gives the same features. Then the `gain` augmentation is left out."""
+        return False
+
     def step(self, batch: Padded) -> Padded:
         # Inside a `parallel` encoder the waves arrive as one band.
         features, lengths = self(batch.values.flatten(1), batch.lengths)
@@ -160,3 +165,39 @@ class Loss(nn.Module):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
+
+
+class Optimizer:
+    slot: ClassVar[str] = "optimizer"
+
+    def __init__(self, context: Context) -> None:
+        pass
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """`groups` has one entry for each slot that is trained: `name`, `params`, `lr` and `weight_decay`."""
+        raise NotImplementedError
+
+
+class Scheduler:
+    slot: ClassVar[str] = "scheduler"
+
+    def __init__(self, context: Context) -> None:
+        pass
+
+    def create(
+        self, optimizer: torch.optim.Optimizer, epochs: int
+    ) -> torch.optim.lr_scheduler.LRScheduler | None:
+        """A scheduler that is stepped after each of `epochs`. A `ReduceLROnPlateau` is given the loss."""
+        raise NotImplementedError
+
+
+class Callback:
+    """Makes a Lightning callback for each fold. A subclass of `lightning.Callback` can be registered too."""
+
+    slot: ClassVar[str] = "callback"
+
+    def __init__(self, context: Context) -> None:
+        pass
+
+    def create(self) -> Any:
+        raise NotImplementedError

@@ -77,7 +77,7 @@ def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
         sentences.append(f"Training data were augmented with {_value(recipe['augment'])}.")
     # Only a network that was trained by gradient has curves.
     if any(metrics["curves"].values()):
-        decay = f", decoupled weight decay {train['weight_decay']:g}" if train["weight_decay"] else ""
+        decay = f", weight decay {train['weight_decay']:g}" if train["weight_decay"] else ""
         length = f"for {counted(train['epochs'], 'epoch')}"
         if train["patience"]:
             length = (
@@ -85,8 +85,8 @@ def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
                 "without a better loss on a validation split of the training data"
             )
         sentences.append(
-            f"The network was trained on the {_value(train['loss'])} loss with Adam (learning rate "
-            f"{train['learning_rate']:g}, {train['schedule']} schedule{decay}, batches of "
+            f"The network was trained on the {_value(train['loss'])} loss with {_value(train['optimizer'])} (learning rate "
+            f"{train['learning_rate']:g}, {_value(train['schedule'])} schedule{decay}, batches of "
             f"{train['batch_size']}) {length}."
         )
     if rounds := train["hard_negative_rounds"]:

@@ -1,4 +1,4 @@
-"""Scoring a run's final model on the clips that `split.set_aside` kept from it."""
+"""Scoring a run's final model on the clips that `split.holdout` kept from it."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from bioacoustic.tasks.window_events import with_event_scores
 from bioacoustic.training.folds import predictions_of
 
 
-def score_set_aside(model: Model, clips: ClipSet) -> dict[str, Any]:
+def score_holdout(model: Model, clips: ClipSet) -> dict[str, Any]:
     if clips.annotations:  # The model chose its window without these recordings.
         windows, origin = cut_again(clips, model.data)
         clips = replace(windows, table=windows.table.assign(unit=clips.table["unit"].to_numpy()[origin]))

@@ -18,7 +18,7 @@ from bioacoustic.reporting.compare import Comparison, compare
 from bioacoustic.runs.folder import default_folder, identity_in
 from bioacoustic.storage import digest, write_csv, write_json
 from bioacoustic.sweeps.grid import MAX_TRIALS, Point, Space, Trial
-from bioacoustic.sweeps.holdout import score_set_aside
+from bioacoustic.sweeps.holdout import score_holdout
 from bioacoustic.sweeps.optimize import optimize
 from bioacoustic.sweeps.plot import plot_sweep
 from bioacoustic.training.experiment import Experiment
@@ -81,7 +81,11 @@ def sweep(
     if holdout is not None:
         if not 0 < holdout < 1:
             raise InputError(f"--holdout should be a share between 0 and 1, such as 0.2, but is {holdout}.")
-        space.axes["split.set_aside"] = [holdout]
+        if "split.holdout" in space.axes:
+            raise InputError(
+                "--holdout sets split.holdout, so give only one. For one split, use split.shares."
+            )
+        space.axes["split.holdout"] = [holdout]
     planned = space.corners() if trials else space.grid()
     for trial in planned:
         _check(trial.recipe, workers > 1 or bool(cluster))
@@ -99,14 +103,14 @@ def sweep(
 
     comparison = runs.rank()
     best = folder / comparison.table["run"][0]
-    checked = score_set_aside(load_model(best), experiment.set_aside) if experiment.set_aside else None
+    checked = score_holdout(load_model(best), experiment.set_aside) if experiment.set_aside else None
     record = {"identity": identity, "best": best.name, "holdout": checked, "failed": runs.failed}
     write_json(folder / RECORD, record)
     return Sweep(folder, comparison, best, checked, runs.failed)
 
 
 def _check(recipe: Recipe, spread: bool) -> None:
-    if recipe.split.set_aside and not recipe.train.final_model:
+    if recipe.split.holdout and not recipe.train.final_model:
         raise InputError("--holdout scores the winner's final model, so it needs train.final_model=true.")
     if recipe.train.nodes > 1:
         raise InputError("train.nodes is for one fit. Spread a sweep over machines with --cluster.")

@@ -58,7 +58,7 @@ class Experiment:
 
     @property
     def set_aside(self) -> ClipSet | None:
-        return self.data.set_aside
+        return self.data.holdout
 
     @property
     def fingerprint(self) -> dict[str, str]:

@@ -79,8 +79,8 @@ def test_annotations_that_are_set_aside_choose_nothing(recipe, tmp_path):
     assert found.holdout["events"]["calls"] == 5
     for seed in range(20):
         given = DataSettings(path=str(tmp_path / "calls.csv"), task="detect", fold="none")
-        data = Dataset.load(given, SplitSettings(set_aside=0.3, seed=seed))
-        if set(data.set_aside.table["file"]) == {"2.wav"}:
+        data = Dataset.load(given, SplitSettings(holdout=0.3, seed=seed))
+        if set(data.holdout.table["file"]) == {"2.wav"}:
             break
     assert data.settings.window == 0.5
 

@@ -108,9 +108,9 @@ def test_choosing_a_fold_keeps_its_clips():
     assert list(folds_of(clips, test=["2"]).test("2")) == list(folds_of(clips).test("2"))
 
 
-def test_holdout_is_one_stratified_split():
+def test_shares_give_one_stratified_split():
     clips = clip_set("a" * 70 + "b" * 30)
-    folds = folds_of(clips, holdout=(7, 2, 1))
+    folds = folds_of(clips, shares=(7, 2, 1))
     assert folds.names == ["test"]
     assert list(clips.targets[folds.test("test")].sum(axis=0)) == [7, 3]
     assert folds.validation_share == pytest.approx(2 / 9)
@@ -150,7 +150,7 @@ def test_a_detectors_only_recording_is_tested_by_stretches():
         (clip_set("aaaa"), {}, r"same label \(a\)"),
         (clip_set("abab", group="xxxx"), {}, "one recording or group"),
         (clip_set("aabb", group="xxyy"), {}, "two or more groups"),
-        (clip_set("aabb", group="xxyy"), {"holdout": (7, 2, 1)}, "two or more groups"),
+        (clip_set("aabb", group="xxyy"), {"shares": (7, 2, 1)}, "two or more groups"),
         (clip_set("aabbcc", group="xxyyzz"), {}, "no class has clips both"),
         (clip_set("a     ", group="xxyyzz"), {}, "no class has clips both"),
         (clip_set("abab", fold="1111"), {}, "data.fold=none"),

@@ -7,8 +7,16 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from bioacoustic.pipeline.base import Context, Frontend
-from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, Scale, decibels
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.frontends.signal import (
+    BandPower,
+    Bands,
+    ConditionedFrontend,
+    Conditioner,
+    FftSize,
+    Scale,
+    decibels,
+)
 from bioacoustic.pipeline.padding import mask_like
 from bioacoustic.registry import register
 
@@ -17,7 +25,7 @@ _SMOOTHING_BLOCK = 64
 
 
 @register("log_mel")
-class LogMel(Frontend):
+class LogMel(ConditionedFrontend):
     """A mel spectrogram in decibels, with the window's peak at 0.
 
     `hop` and `n_fft` are in samples; left empty, they give 256 frames a window at any sample rate.
@@ -58,7 +66,7 @@ def _median(level: Tensor, frames: Tensor) -> Tensor:
 
 
 @register("mel_pcen")
-class MelPcen(Frontend):
+class MelPcen(ConditionedFrontend):
     """A mel spectrogram with per-channel energy normalisation, after an optional Butterworth high-pass.
 
     Each band is divided by its running mean over about `smoothing_frames`, raised to `gain`; then `bias` is

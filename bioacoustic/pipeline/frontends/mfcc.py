@@ -9,8 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from bioacoustic.config.validation import SettingError
-from bioacoustic.pipeline.base import Context, Frontend, Signal
-from bioacoustic.pipeline.frontends.signal import BandPower, Bands, Conditioner, FftSize, decibels
+from bioacoustic.pipeline.base import Context, Signal
+from bioacoustic.pipeline.frontends.signal import (
+    BandPower,
+    Bands,
+    ConditionedFrontend,
+    Conditioner,
+    FftSize,
+    decibels,
+)
 from bioacoustic.pipeline.padding import zero_padding
 from bioacoustic.registry import register
 
@@ -18,7 +25,7 @@ DELTA_REACH = 4
 
 
 @register("mfcc")
-class Mfcc(Frontend):
+class Mfcc(ConditionedFrontend):
     """The first `coefficients` MFCCs of each frame.
 
     `drop_zeroth` leaves out the first, which is loudness. `deltas` appends each one's slope over nine frames.

@@ -7,8 +7,15 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from bioacoustic.pipeline.base import Context, Frontend
-from bioacoustic.pipeline.frontends.signal import Bands, Conditioner, band_edges, choose_hop, decibels
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.frontends.signal import (
+    Bands,
+    ConditionedFrontend,
+    Conditioner,
+    band_edges,
+    choose_hop,
+    decibels,
+)
 from bioacoustic.pipeline.padding import zero_padding
 from bioacoustic.registry import register
 
@@ -17,7 +24,7 @@ _REACH = 4.0
 
 
 @register("scalogram")
-class Scalogram(Frontend):
+class Scalogram(ConditionedFrontend):
     """The power of a Morlet wavelet transform in decibels, on log-spaced bands, averaged over each `hop`.
 
     `cycles` is the wavelet's centre frequency in radians: more gives finer frequency and coarser time.

@@ -1,7 +1,7 @@
 """The signal processing that front ends share."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from bioacoustic.config.validation import SettingError
-from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.base import Context, Frontend
 from bioacoustic.pipeline.padding import centre_rows, standardize_rows, zero_padding
 
 FftSize = Annotated[int, Field(ge=16, le=2**16)]
@@ -21,6 +21,14 @@ MAX_FRAMES = 2**15
 MAX_SPECTRUM_VALUES = 2**26
 QUIETEST_RMS = 1e-10
 _BANDS_TOGETHER = 16
+
+
+class ConditionedFrontend(Frontend):
+    """A front end that starts with a `Conditioner`."""
+
+    @classmethod
+    def removes_level(cls, arguments: dict[str, Any]) -> bool:
+        return arguments.get("normalize", True)
 
 
 class Conditioner(nn.Module):

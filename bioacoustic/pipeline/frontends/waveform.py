@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from bioacoustic.pipeline.base import Context, Frontend
-from bioacoustic.pipeline.frontends.signal import Conditioner
+from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.frontends.signal import ConditionedFrontend, Conditioner
 from bioacoustic.registry import register
 
 
 @register("waveform")
-class Waveform(Frontend):
+class Waveform(ConditionedFrontend):
     """The samples as one band, for encoders that bring their own front end.
 
     `normalize` removes DC offset and sets each window to unit RMS.
