@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import bioacoustic
 from bioacoustic import InputError, fit, load_plugin, registry
@@ -152,9 +153,20 @@ def test_fit_checks_a_plugin_without_changing_its_results(small_recipe, capsys, 
 def test_the_example_keeps_the_contracts():
     load_plugin(EXAMPLE)
     own = [entry for entry in registry.entries() if entry.origin.startswith("bioacoustic_example")]
-    assert len(own) == 4
+    assert [entry.slot for entry in own] == [s for s in registry.SLOTS if s not in ("frontend", "encoder")]
     for entry in own:
         bioacoustic.check_component(entry.cls)
+
+
+def test_the_example_does_not_make_predict_import_lightning(small_recipe):
+    load_plugin(EXAMPLE)
+    run = fit(small_recipe, ["head.name=soft_max", "classifier.name=centroid", "split.test=[1]"])
+    soundfile.write("clip.wav", np.random.default_rng(0).normal(0, 0.1, 8000), 16_000)
+    script = (
+        "import sys, bioacoustic; bioacoustic.load_plugin(sys.argv[1]); "
+        "bioacoustic.predict(sys.argv[2], 'clip.wav'); assert 'lightning' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, EXAMPLE, run.folder], check=True)
 
 
 def test_a_plugins_augmentation_and_loss_are_trained_with(small_recipe):

@@ -30,7 +30,7 @@ _CHUNK_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Archive:
     repository: str
     commit: str
     recordings: str
@@ -39,7 +39,7 @@ class Dataset:
 
 
 DATASETS = {
-    "watkins": Dataset(
+    "watkins": Archive(
         repository="https://github.com/gitdevqiang/AnimalSound",
         commit="13ef64a46026af414ddbc1a7f41ae0a5dc1d05af",
         # A name is one plain file name on every system, so nothing can land outside the folder.
@@ -77,7 +77,7 @@ def _is_complete(table: Path) -> bool:
     return all((table.parent / file).exists() for file in sheet["file"])
 
 
-def _fetch_and_unpack(dataset: Dataset, folder: Path) -> pd.DataFrame:
+def _fetch_and_unpack(dataset: Archive, folder: Path) -> pd.DataFrame:
     url = f"{dataset.repository}/archive/{dataset.commit}.zip"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -109,7 +109,7 @@ def _chunks(url: str) -> Iterator[bytes]:
         raise InputError(f"Cannot fetch {url}: {error}. Check the connection, and try again.") from error
 
 
-def _unpack(file: IO[bytes], dataset: Dataset, folder: Path) -> pd.DataFrame:
+def _unpack(file: IO[bytes], dataset: Archive, folder: Path) -> pd.DataFrame:
     with zipfile.ZipFile(file) as archive:
         members = _recordings(archive, dataset)
         if taken := [name for name, member in members.items() if _differs(folder / name, member)]:
@@ -127,7 +127,7 @@ def _unpack(file: IO[bytes], dataset: Dataset, folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _recordings(archive: zipfile.ZipFile, dataset: Dataset) -> dict[str, zipfile.ZipInfo]:
+def _recordings(archive: zipfile.ZipFile, dataset: Archive) -> dict[str, zipfile.ZipInfo]:
     """The members to unpack, by their path within the folder."""
     source = f"The archive from {dataset.repository}"
     # `git archive` writes the commit into the zip's comment.

@@ -5,8 +5,21 @@ from typing import Any
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
+from torch.optim.lr_scheduler import LinearLR
 
-from bioacoustic import Augmentation, Context, Estimator, Examples, Head, Loss, register, time_mask
+from bioacoustic import (
+    Augmentation,
+    Callback,
+    Context,
+    Estimator,
+    Examples,
+    Head,
+    Loss,
+    Optimizer,
+    Scheduler,
+    register,
+    time_mask,
+)
 
 
 @register("soft_max")
@@ -65,3 +78,43 @@ class Brier(Loss):
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         probabilities = logits.sigmoid() if self.multilabel else logits.softmax(1)
         return (probabilities - targets).square().sum(1)
+
+
+@register("rmsprop")
+class RmsProp(Optimizer):
+    """RMSprop, which averages squared gradients with the decay `alpha`."""
+
+    def __init__(self, context: Context, alpha: PositiveFloat = 0.99) -> None:
+        self.alpha = alpha
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.RMSprop(groups, alpha=self.alpha)
+
+
+@register("linear")
+class Linear(Scheduler):
+    """The learning rate falls in a straight line, to zero after the last epoch."""
+
+    def create(self, optimizer: torch.optim.Optimizer, epochs: int) -> LinearLR:
+        return LinearLR(optimizer, start_factor=1.0, end_factor=0.0, total_iters=epochs)
+
+
+@register("stop_at_loss")
+class StopAtLoss(Callback):
+    """Stops training once an epoch's training loss is under `loss`."""
+
+    def __init__(self, context: Context, loss: PositiveFloat = 0.05) -> None:
+        self.loss = loss
+
+    def create(self) -> Any:
+        # Imported here, so that `predict` and `detect` do not wait for Lightning to load.
+        import lightning
+
+        target = self.loss
+
+        class Stop(lightning.Callback):
+            def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
+                if trainer.callback_metrics["train_loss"] < target:
+                    trainer.should_stop = True
+
+        return Stop()
