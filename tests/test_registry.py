@@ -14,8 +14,7 @@ from bioacoustic.training.experiment import Experiment
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "example_plugin" / "bioacoustic_example.py"
 HEAD = """\
-from bioacoustic import Head
-from bioacoustic import register
+from bioacoustic import Head, register
 
 @register("{name}")
 class First(Head):
@@ -215,8 +214,7 @@ def test_training_code_is_part_of_a_runs_code_but_not_of_the_features(tmp_path, 
 
 PARTLY_FROZEN = """\
 import torch
-from bioacoustic import Encoder
-from bioacoustic import register
+from bioacoustic import Encoder, register
 
 @register("partly")
 class Partly(Encoder):

@@ -14,7 +14,7 @@ import torchaudio
 import transformers
 from huggingface_hub import hf_hub_download
 
-from bioacoustic import InputError, Model, export, load_model, load_recipe, registry
+from bioacoustic import InputError, Model, check_component, export, load_model, load_recipe, registry
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.models.embedder import audio_context
 from bioacoustic.models.network import Network
@@ -204,6 +204,16 @@ def test_onnx_reads_long_audio_in_pieces_at_the_given_peak(batch, tmp_path):
     pieces = noise(16_000).reshape(2, 8000)
     expected = (0.25 * pieces / np.abs(pieces).max(1, keepdims=True)).reshape(2, 4, 2000).mean(1)
     np.testing.assert_allclose(steps_of(part, pieces.flatten()), expected, atol=1e-6)
+
+
+def test_onnx_keeps_its_contract(tmp_path):
+    check_component(
+        "encoder", "onnx", model=write_onnx(tmp_path / "a.onnx"), output="frames", sample_rate=16_000
+    )
+
+
+def test_transformers_keeps_its_contract(tiny_ast):
+    check_component("encoder", "transformers", model=str(tiny_ast))
 
 
 def test_onnx_fetches_the_pinned_revision(tmp_path, monkeypatch):

@@ -33,7 +33,11 @@ def padded_batches(context: Context) -> list[Padded]:
     """Small batches that hold all of `trial_lengths`, each beside a full window."""
     lengths, size = trial_lengths(context.steps), _SHORT_ROWS_PER_BATCH
     groups = [lengths[first : first + size] for first in range(0, len(lengths), size)]
-    return [_batch(context, [context.steps, *group], (0.2, *_LEVELS[: len(group)])) for group in groups]
+    batches = [_batch(context, [context.steps, *group], (0.2, *_LEVELS[: len(group)])) for group in groups]
+    for values, ends in batches:
+        # Rows end loudly. Otherwise max pooling usually hides a last step that has leaked into the padding.
+        values[torch.arange(len(ends)), :, ends - 1] *= 8
+    return batches
 
 
 def trial_lengths(steps: int) -> list[int]:
