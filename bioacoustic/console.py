@@ -50,7 +50,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def hide_progress() -> None:
-    """For worker processes, whose bars would fight over one terminal."""
+    """Draw no progress bars. Those of several workers would overwrite each other."""
     _bars.disable = True
 
 

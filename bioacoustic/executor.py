@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 MAX_WORKERS = 61 if sys.platform == "win32" else 512
 JOBS_AHEAD = 8
-"""For each worker: enough that one slow job leaves nobody idle, and few enough to keep memory flat."""
+"""Jobs queued for each worker: enough that a slow job leaves no worker idle, and few enough to limit memory."""
 
 _RESUME = "The same command again resumes."
 _one_job_at_a_time = threading.Lock()
@@ -41,7 +41,7 @@ def run_jobs(
     if cluster:
         yield from _on_cluster(partial(Surroundings().run, function), jobs, cluster)
     elif workers > 1:
-        import torch  # It knows how many cores this process may use.
+        import torch  # torch knows how many cores this process may use.
 
         threads = max(1, torch.get_num_threads() // workers)
         yield from _in_processes(partial(Surroundings(threads).run, function), jobs, workers)
@@ -51,7 +51,7 @@ def run_jobs(
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What another process must take over from this one, to get the same results."""
+    """The state that a worker copies from this process, to get the same results."""
 
     threads: int | None = None
     folder: Path = field(default_factory=Path.cwd)
@@ -97,7 +97,7 @@ def _in_processes(function: Callable[[Job], Result], jobs: Iterable[Job], worker
             return pool.submit(function, job)
 
     try:
-        # The lifeline closes first, so an error or Ctrl-C does not wait for the jobs that are running.
+        # Closing `lifeline` ends the workers. It closes first, so an error or Ctrl-C does not wait for jobs.
         with theirs, ProcessPoolExecutor(workers, spawn, end_with, (theirs,)) as pool, lifeline:
             yield from _in_order(submit, jobs, lambda: workers)
     except BrokenProcessPool:
@@ -115,7 +115,7 @@ def end_with(lifeline: Any) -> None:
             lifeline.recv()
         os._exit(0)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -127,7 +127,7 @@ def _on_cluster(function: Callable[[Job], Result], jobs: Iterable[Job], address:
         raise InputError(f"--cluster: no Dask scheduler answers at {address} ({error}).") from error
 
     def submit(job: Job) -> Any:
-        # Bound, so that Dask does not look inside the job for tasks of its own.
+        # `partial` hides the job, so that Dask does not search it for tasks of its own.
         return client.submit(partial(function, job), pure=False)
 
     with client:

@@ -42,11 +42,11 @@ class OutputFolder:
                     continue
                 self._write(path, updated, owner)
                 break
-            if held == content and not held_by:  # The very same results, with no owner on record.
+            if held == content and not held_by:  # Identical content, with no recorded owner.
                 write_bytes(self._receipt(path, content), owner.encode())
                 break
             if held_by is None and not merge and self._owner(path, content) in (owner, ""):
-                break  # The user has edited these very results.
+                break  # The user has edited these same results, so keep their file.
         self.diverted += [path] if number > 1 else []
         return path
 
@@ -60,7 +60,7 @@ class OutputFolder:
         ]
 
     def _write(self, path: Path, content: bytes, owner: str) -> None:
-        # The receipt comes first, so that a killed job never disowns its own file.
+        # The receipt records the owner. Written first, it exists even if the job is killed after the file.
         write_bytes(self._receipt(path, content), owner.encode())
         write_bytes(path, content)
 
@@ -69,7 +69,7 @@ class OutputFolder:
         return self.state / "written" / name
 
     def _owner(self, path: Path, content: bytes) -> str | None:
-        """Whom this content was written for, if it was. Receipts of version 0.1.0 are empty."""
+        """The owner that this content was written for, or None. Receipts of version 0.1.0 are empty."""
         receipt = _content(self._receipt(path, content))
         return None if receipt is None else receipt.decode(errors="replace")
 

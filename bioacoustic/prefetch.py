@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def prefetched(items: Iterable[T]) -> Generator[T]:
-    """The items, none of which may be None, each made in a thread while the one before is in use."""
+    """Yield the items, making the next one in a thread while this one is used. No item may be None."""
     source = iter(items)
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, source, None)

@@ -1,4 +1,4 @@
-"""Files: written so that none is ever half there and users' text stays text, and named by their content."""
+"""Atomic writes, CSV cells that a spreadsheet will not run as formulas, and digests of files."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ def _draft(path: Path) -> Path:
 
 
 def check_writable(path: Path) -> None:
-    """Refuse now what `replacing` would refuse after the work."""
+    """Raise now if `replacing` could not write here, so that no work is wasted."""
     try:
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
@@ -113,7 +113,7 @@ def file_digest(path: Path) -> str:
 
 
 def file_stamp(path: Path) -> str:
-    """Changes when the file does, without reading all of it.
+    """A value that changes when the file does, found without reading all of it.
 
     Size and times are not enough: two recorders on one schedule write cards that agree in both.
     """

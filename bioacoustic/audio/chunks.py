@@ -103,7 +103,10 @@ class _Container:
     def after_audio(self, start: int, size: int) -> int | None:
         """Where the next chunk begins, if the audio does end after `size` bytes."""
         if start + size <= self.length:
-            for position in (start + size + -size % self.layout.align, start + size):  # Some do not pad.
+            for position in (
+                start + size + -size % self.layout.align,
+                start + size,
+            ):  # Some writers omit the padding.
                 named = _METADATA.fullmatch(read_at(self.file, position, 4))
                 if named or self.is_end(position) or self.leads_to_end(position):
                     return position
@@ -121,13 +124,13 @@ class _Container:
         return end - start, end, True
 
     def corrected(self, start: int, size: int) -> Excerpt:
-        """The audio behind a header that states its size."""
+        """The audio, with a new header that states its true size."""
         layout = self.layout
         if self.magic in (b"RIFF", b"RF64"):
             return Excerpt(start, start + size, _wav_header(self.content(b"fmt "), size))
         header = bytearray(read_at(self.file, self.origin, start - self.origin))
         header[-layout.size_bytes :] = (size + layout.counted).to_bytes(layout.size_bytes, layout.order)
-        if self.magic != b"caff":  # CAF states no size for the whole.
+        if self.magic != b"caff":  # CAF has no field for the whole file's size.
             whole = len(header) + size - layout.header_bytes + layout.counted
             header[layout.name_bytes : layout.header_bytes] = whole.to_bytes(layout.size_bytes, layout.order)
         return Excerpt(start, start + size, bytes(header))
@@ -147,7 +150,7 @@ def audio_chunks(path: Path, file: BinaryIO, length: int) -> Iterator[AudioChunk
         else:
             if origin:
                 raise damaged(path)
-            yield AudioChunk(None)  # libsndfile refuses it, or knows better.
+            yield AudioChunk(None)  # No audio chunk was found, so libsndfile gets the file as it is.
             return
         start, stated = container.found[layout.audio]
         if magic == b"RF64" and (stated in (0, _WRAP - 1)):

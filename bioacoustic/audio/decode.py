@@ -43,7 +43,7 @@ class AudioInfo:
     silent: bool = False
     """The channel that is read holds no sound at all."""
     time_expansion: float = 1.0
-    """How many times slower than life other programs play the file."""
+    """The time expansion: how many times slower than real time other programs play the file."""
 
     @property
     def seconds(self) -> float:
@@ -53,7 +53,7 @@ class AudioInfo:
 def probe(path: str | Path, channel: Channel = "first") -> AudioInfo:
     """Describe a file. One with a header and no samples has 0 frames; `read` and `stream` refuse it."""
     sound = open_recording(Path(path))
-    used = _chosen(sound, channel)
+    used = _choose_channel(sound, channel)
     mono = (block.mean(axis=1) if used == "mean" else block[:, used - 1] for block in sound.growing_blocks())
     return AudioInfo(
         sound.rate,
@@ -142,7 +142,7 @@ def _resampled(blocks: Iterator[np.ndarray], from_rate: int, to_rate: int) -> It
         yield np.array([offset])
 
 
-def _chosen(sound: Recording, channel: Channel) -> int | Literal["mean"]:
+def _choose_channel(sound: Recording, channel: Channel) -> int | Literal["mean"]:
     if channel == "first":
         return sound.first_live_channel
     if channel != "mean" and not 1 <= channel <= sound.channels:
@@ -156,7 +156,7 @@ def _chosen(sound: Recording, channel: Channel) -> int | Literal["mean"]:
 def _mono_blocks(
     sound: Recording, channel: Channel, first: int, last: int, size: int = BLOCK_VALUES
 ) -> Iterator[np.ndarray]:
-    used = _chosen(sound, channel)
+    used = _choose_channel(sound, channel)
     for block in sound.blocks(first, last, size):
         if used != "mean":
             block = block[:, used - 1 : used]

@@ -9,7 +9,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.storage import full_path, is_folder, real_path
 
 _DECODED = ".wav .wave .bwf .w64 .rf64 .flac .mp3 .ogg .oga .opus .aif .aiff .aifc .au .caf .m4a .aac"
-# Found too, so that they are reported as unreadable instead of being passed over in silence.
+# These cannot be decoded. They are listed so that the user is told of them.
 _REFUSED = ".wac .w4v .wma"
 AUDIO_SUFFIXES = frozenset(f"{_DECODED} {_REFUSED}".split())
 
@@ -25,7 +25,7 @@ def is_audio(path: str | Path) -> bool:
 def find_audio(paths: Iterable[str | Path]) -> list[Path]:
     """The recordings in these folders and their subfolders, and these files, each once and sorted.
 
-    A file that is named outright is kept even if it is missing, and so is a folder that cannot be listed.
+    A file that is named directly is kept even if it is missing, and so is a folder that cannot be listed.
     Reading them reports them.
     """
     found: list[Path] = []

@@ -80,10 +80,10 @@ def mpeg_parts(path: Path, file: BinaryIO, length: int) -> list[PacketPart]:
             break
         count += 1
         if found := _summary(head):
-            if count <= summary.packets - 1:  # Joined to a file that lacks its end.
+            if count <= summary.packets - 1:  # The previous joined file was cut short.
                 truncated = True
             summary, count = found, 0
-        if runs or not found:  # Players give a later summary the time of a packet.
+        if runs or not found:  # A summary after the first counts as one packet of audio, as in players.
             if not runs or runs[-1].kind != kind:
                 runs.append(_Run(kind))
             runs[-1].starts.append(position)
@@ -106,7 +106,7 @@ def is_packet(head: bytes) -> bool:
 
 
 def _header(head: bytes) -> tuple[Kind | None, int]:
-    """The kind and length of the packet that begins so, if one does."""
+    """The kind and length of the packet that starts with these bytes, or None."""
     if len(head) < 7 or head[0] != 0xFF:
         return None, 0
     if head[1] & 0xF6 == 0xF0:

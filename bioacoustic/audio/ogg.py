@@ -13,7 +13,7 @@ _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def link_starts(path: Path, file: BinaryIO, position: int) -> tuple[list[int], bool]:
-    """Where each of the streams begins that follow one another, and whether the last one was finished."""
+    """Where each chained stream begins, and whether the last one was finished."""
     starts, flags = [position], _FIRST
     while True:
         if page := _page_at(file, position):

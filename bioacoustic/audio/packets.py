@@ -15,7 +15,7 @@ import numpy as np
 
 from bioacoustic.audio.parts import BLOCK_VALUES, Part, damaged, not_audio, read_at
 
-# A packet needs the two before it, and an MP3's may keep their data this many bytes earlier still.
+# Decoding starts two packets early. An MP3 packet may also use data from this many bytes before those.
 _RUN_UP_PACKETS, _RUN_UP_BYTES = 2, 4096
 
 
@@ -46,7 +46,7 @@ class PacketPart(Part):
     packets: Packets
     packet_frames: int
     delay: int
-    """The frames that the encoder put before the sound."""
+    """The encoder's delay: frames before the sound begins."""
 
     @classmethod
     def of(cls, path: Path, file: BinaryIO, packets: Packets, truncated: bool) -> "PacketPart":

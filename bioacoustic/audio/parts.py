@@ -59,7 +59,7 @@ class ExcerptFile(io.RawIOBase):
         try:
             self._file.seek(self._excerpt.start + max(self._position - len(header), 0))
             content += self._file.read(count - len(content))
-        except OSError:  # It cannot pass through libsndfile. The short read is reported instead.
+        except OSError:  # libsndfile cannot pass an error on, so it shows as a short read.
             return 0
         buffer[: len(content)] = content
         self._position += len(content)
@@ -80,7 +80,7 @@ def find_all(file: BinaryIO, marker: re.Pattern[bytes], start: int = 0) -> Itera
 
 
 def after_tags(file: BinaryIO, position: int) -> int:
-    """Where the ID3 and APE tags end that begin at `position`."""
+    """The position after any ID3 and APE tags that begin at `position`."""
     while True:
         head = read_at(file, position, 32).ljust(32, b"\0")
         if head[:3] == b"ID3" and head[3] in (2, 3, 4) and max(head[6:10]) < 128:

@@ -29,7 +29,7 @@ _OTHER_FORMATS = (*LAYOUTS, b"fLaC", b"OggS")
 
 
 class Recording:
-    """Parts that differ are given the highest rate and the most channels among them."""
+    """An audio file. If its parts differ, it has their highest rate and their most channels."""
 
     def __init__(self, path: Path, parts: list[Part]) -> None:
         self.path, self._parts = path, parts
@@ -47,13 +47,13 @@ class Recording:
                 if (start := max(first, 0)) < (end := min(last, length)):
                     same = part.rate == self.rate
                     for block in (
-                        part.blocks(start, end, size) if same else self._raised(part, start, end, size)
+                        part.blocks(start, end, size) if same else self._upsampled(part, start, end, size)
                     ):
                         fits = part.channels == self.channels
                         yield block if fits else block[:, np.arange(self.channels) % part.channels]
                 first, last = first - length, last - length
 
-    def _raised(self, part: Part, first: int, last: int, size: int) -> Iterator[np.ndarray]:
+    def _upsampled(self, part: Part, first: int, last: int, size: int) -> Iterator[np.ndarray]:
         """A part's frames at the recording's higher rate."""
         step = part.rate // math.gcd(part.rate, self.rate)  # Frames of the two rates coincide this often.
         begin = max(first * part.rate // self.rate - _RESAMPLER_RUN_UP, 0) // step * step
@@ -87,7 +87,7 @@ class Recording:
 
 
 def open_recording(path: Path) -> Recording:
-    """Finding a file's parts may read all of it, so the answer is kept for as long as the file is the same."""
+    """The recording, cached until the file changes, because finding its parts may read all of it."""
     if path.suffix.lower() in {".wac", ".w4v"}:
         raise InputError(
             f"{path} is in Wildlife Acoustics' proprietary {path.suffix.lower()} format. "

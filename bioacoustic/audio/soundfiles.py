@@ -71,7 +71,7 @@ class _Sound(soundfile.SoundFile):
         return count
 
     def has_frame(self, frame: int) -> bool:
-        """If it has not, the decoder is left unusable."""
+        """Whether the file has this frame. If not, the decoder is unusable afterwards."""
         try:
             self.seek(frame)
         except soundfile.LibsndfileError:

@@ -10,7 +10,7 @@ from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.splits import Folds
 from bioacoustic.data.survey import Survey
 
-# A kernel's cost is cubic in this, and linear in the clips tested.
+# Fitting the kernel model takes time cubic in the number of training clips.
 MAX_TRAINING_CLIPS = 2000
 _BATCH = 4096
 
@@ -28,14 +28,14 @@ def baselines(clips: ClipSet, survey: Survey, folds: Folds) -> dict[str, float]:
         for cue, values in cues.items():
             scores[cue][test] = _scores_from(values, clips.targets, train, test)
     tested = counted & (folds.fold != "")
-    # One answer for every fold: a training fold's commonest class is often rare in its test fold.
+    # The same class for all folds: a training fold's commonest class is often rare in its test fold.
     majority = np.broadcast_to(clips.weights[tested] @ clips.targets[tested], clips.targets.shape)
     return {name: _headline(clips, own, tested) for name, own in ({"majority": majority} | scores).items()}
 
 
 def _scores_from(values: np.ndarray, targets: np.ndarray, train: np.ndarray, test: np.ndarray) -> np.ndarray:
     if len(train) > MAX_TRAINING_CLIPS:
-        # Rare classes are drawn more readily, so that they are not lost.
+        # Clips of rare classes are likelier to be sampled, so that every class stays in.
         _, kinds, sizes = np.unique(
             np.packbits(targets[train], axis=1), axis=0, return_inverse=True, return_counts=True
         )

@@ -38,7 +38,7 @@ def _entries() -> list[tuple[Path, os.stat_result]]:
     for path in cache_folder().glob("entries/*/*"):
         with suppress(FileNotFoundError):  # Another fit may be trimming.
             status = path.stat()
-            # A fit that is killed leaves its draft behind.
+            # A fit that is killed leaves its temporary file behind.
             abandoned = path.suffix == DRAFT_SUFFIX and status.st_mtime < time.time() - 3600
             if path.suffix == _SUFFIX or abandoned:
                 found.append((path, status))
@@ -71,7 +71,7 @@ class DiskCache:
         try:
             write_bytes(path, _checksum(key, content) + content, durable=False)
         except InputError as error:
-            # Windows cannot replace an entry that another fit is reading, and then there is no need to.
+            # Windows cannot replace an entry that another fit is reading. That entry has the same content.
             if not (isinstance(error.__cause__, PermissionError) and path.exists()):
                 raise InputError(
                     f"{error} Set BIOACOUSTIC_CACHE to a folder with room for the cache."

@@ -1,6 +1,6 @@
 """Finding clips that hold the same audio, in whole or in part, without comparing every pair.
 
-Shared landmarks propose pairs of clips and how they line up. The waveforms of the overlap decide.
+Shared landmarks give candidate pairs and their time offset. The overlapping waveforms are then compared.
 """
 
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def find_copies(
     for a, b, a_seconds, b_seconds in console.track(
         pairs.itertuples(index=False), "Comparing similar clips", len(pairs)
     ):
-        # Each comparison joins two sets or uses up a miss, so their number is linear in the clips.
+        # Each comparison joins two sets or counts as a miss. Misses are capped, so the time is linear.
         if sets.connected(a, b) or min(misses[a], misses[b]) >= _MISSES_PER_CLIP:
             continue
         before, after = min(a_seconds, b_seconds), min(seconds[a] - a_seconds, seconds[b] - b_seconds)

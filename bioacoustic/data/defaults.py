@@ -45,9 +45,8 @@ def choose_audio_settings(
             "fill, and steady background is removed."
         )
     if tight:
-        hop = min(
-            hop or window / 4, window
-        )  # A window is about one call long, so `detect` must overlap them.
+        # A window is about one call long, so `detect` must overlap them.
+        hop = min(hop or window / 4, window)
     # A detector's band comes from its annotations, and louder sounds often lie outside it.
     if not clips.annotations and (unheard := [name for name, peak in peaks.items() if peak > high]):
         notes.append(
@@ -78,7 +77,7 @@ def _native_rate(rates: np.ndarray, needed: float) -> int:
 def _lowered_rate(native: int, bandwidths: np.ndarray, highest_peak: float, settings: DataSettings) -> int:
     top = settings.high_hz
     if top is None:
-        # All but the widest hundredth of the clips, and never the single widest.
+        # The largest bandwidth, leaving out the top 1% of clips (at least one) as outliers.
         top = np.sort(bandwidths)[: -max(1, len(bandwidths) // 100)].max(initial=2 * highest_peak)
         if not (settings.low_hz or 0) < top <= native / 8:
             return native
@@ -87,8 +86,8 @@ def _lowered_rate(native: int, bandwidths: np.ndarray, highest_peak: float, sett
 
 
 def _window(seconds: np.ndarray, rate: int) -> float:
-    """The shortest step that holds three quarters of the clips whole, within what suits the rate."""
-    # A window has a fixed number of frames, so a long one blurs calls, and high sounds are the quick ones.
+    """The shortest standard window that holds three quarters of the clips whole, capped by the rate."""
+    # A window has a fixed number of frames, so a long one blurs calls. High rates tend to mean short calls.
     longest = min(3.2 * (44_100 / rate) ** 0.5, 150_000 / rate)
     steps = [window for window in _WINDOWS if window * rate >= MIN_DEFAULT_WINDOW_SAMPLES]
     steps = [window for window in steps if window <= longest] or steps[:1]
@@ -97,7 +96,7 @@ def _window(seconds: np.ndarray, rate: int) -> float:
 
 
 def _tight_window(seconds: float, rate: int) -> float:
-    """The longest step that a clip of this length fills."""
+    """The longest standard window that a clip of this length fills."""
     steps = [window for window in _SHORT_WINDOWS if window * rate >= MIN_WINDOW_SAMPLES]
     return max((window for window in steps if window <= seconds + 1e-6), default=steps[0])
 

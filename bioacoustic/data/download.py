@@ -30,16 +30,16 @@ _CHUNK_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Archive:
+class RemoteDataset:
     repository: str
     commit: str
     recordings: str
-    """Matches the archive's recordings, and names each one's `split` and `name`."""
+    """A regular expression for the recordings' paths, with the groups `split` and `name`."""
     credit: str
 
 
 DATASETS = {
-    "watkins": Archive(
+    "watkins": RemoteDataset(
         repository="https://github.com/gitdevqiang/AnimalSound",
         commit="13ef64a46026af414ddbc1a7f41ae0a5dc1d05af",
         # A name is one plain file name on every system, so nothing can land outside the folder.
@@ -77,13 +77,12 @@ def _is_complete(table: Path) -> bool:
     return all((table.parent / file).exists() for file in sheet["file"])
 
 
-def _fetch_and_unpack(dataset: Archive, folder: Path) -> pd.DataFrame:
+def _fetch_and_unpack(dataset: RemoteDataset, folder: Path) -> pd.DataFrame:
     url = f"{dataset.repository}/archive/{dataset.commit}.zip"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        check_writable(
-            folder / "archive"
-        )  # On Windows, TemporaryFile retries an unwritable folder for hours.
+        # On Windows, TemporaryFile retries an unwritable folder for hours.
+        check_writable(folder / "archive")
         with tempfile.TemporaryFile(dir=folder) as file:
             file.writelines(_chunks(url))
             return _unpack(file, dataset, folder)
@@ -109,7 +108,7 @@ def _chunks(url: str) -> Iterator[bytes]:
         raise InputError(f"Cannot fetch {url}: {error}. Check the connection, and try again.") from error
 
 
-def _unpack(file: IO[bytes], dataset: Archive, folder: Path) -> pd.DataFrame:
+def _unpack(file: IO[bytes], dataset: RemoteDataset, folder: Path) -> pd.DataFrame:
     with zipfile.ZipFile(file) as archive:
         members = _recordings(archive, dataset)
         if taken := [name for name, member in members.items() if _differs(folder / name, member)]:
@@ -127,7 +126,7 @@ def _unpack(file: IO[bytes], dataset: Archive, folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _recordings(archive: zipfile.ZipFile, dataset: Archive) -> dict[str, zipfile.ZipInfo]:
+def _recordings(archive: zipfile.ZipFile, dataset: RemoteDataset) -> dict[str, zipfile.ZipInfo]:
     """The members to unpack, by their path within the folder."""
     source = f"The archive from {dataset.repository}"
     # `git archive` writes the commit into the zip's comment.

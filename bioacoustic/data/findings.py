@@ -32,7 +32,7 @@ class Finding:
 
 
 def findings(clips: ClipSet, survey: Survey) -> list[Finding]:
-    """Faults in the files, copies, and classes that are too small or too easy to give away."""
+    """Faults in the files, copies, and classes that are too small or can be recognised without the calls."""
     readable = clips.select(survey.readable), survey.select(survey.readable)
     return [
         *_faulty_files(clips, survey),

@@ -1,4 +1,4 @@
-"""Landmarks: marks on a clip that any cut of the same audio shares, and the search for shared ones.
+"""Landmarks: audio fingerprints that any excerpt of the same audio shares, and finding clips that share them.
 
 A landmark lies on a peak of one band's loudness, so it moves with the audio wherever a clip is cut. Its hash
 is the fine ripple of the spectrum there, which is as good as random, yet survives gain, resampling and lossy
@@ -28,7 +28,7 @@ _NO_SOUND = 1e-13  # As a share of the clip's power: the rounding error of float
 
 _BITS_SET = np.array([value.bit_count() for value in range(2**16)], np.uint8)
 _MAX_DIFFERING_BITS = 11
-_MIN_VOTES = 8  # A match gets 12, less one for each differing bit.
+_MIN_VOTES = 8  # A match gets 12 votes, less one for each differing bit.
 
 
 def landmarks(samples: np.ndarray, rate: int) -> np.ndarray:

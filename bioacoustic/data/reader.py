@@ -1,4 +1,4 @@
-"""The audio of each row of a clip table, decoded once, and a name for its content."""
+"""The audio of each row of a clip table, decoded once, and a cache key for its content."""
 
 import threading
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ Span = tuple[str, float | None, float | None]
 
 
 class ClipReader:
-    """Threads may share a reader. A pickled one leaves its decoded audio behind."""
+    """Threads may share a reader. Pickling drops the decoded audio."""
 
     def __init__(self, clips: ClipSet, channel: decode.Channel) -> None:
         self.channel = channel
@@ -57,7 +57,7 @@ class ClipReader:
         return [self.key(row) for row in range(len(self.spans))]
 
     def key(self, row: int) -> str:
-        """Names the row's audio: it changes with the file's content, and not with the file's name."""
+        """A cache key for the row's audio. It changes with the file's content, and not with the file's name."""
         path, start, end = self.spans[row]
         # Windows of one long file arrive together, and must not each hash it.
         with self._file_locks.setdefault(path, threading.Lock()):

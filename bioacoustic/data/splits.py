@@ -65,8 +65,8 @@ class Folds:
 def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Folds:
     """Obey the data's folds, or make stratified ones that keep groups, recordings and copies whole."""
     _require_two_classes(clips)
-    ties = _ties(clips, copies)
-    # A detector's only recording comes in stretches, as groups, with no counted window across two.
+    ties = _grouping_ids(clips, copies)
+    # When a detector has one recording, its groups are stretches of it. No scored window spans two.
     in_stretches = clips.annotations is not None and "groups" in ties and not ties["recordings"].any()
     units = _units(clips, [ties["copies"], ties["groups"]] if in_stretches else list(ties.values()))
     notes: list[str] = []
@@ -129,8 +129,8 @@ def _can_learn(clips: ClipSet, rows: np.ndarray) -> bool:
     return bool((targets != targets[:1]).any())
 
 
-def _ties(clips: ClipSet, copies: np.ndarray) -> dict[str, np.ndarray]:
-    """For each reason to stay together, a number per clip."""
+def _grouping_ids(clips: ClipSet, copies: np.ndarray) -> dict[str, np.ndarray]:
+    """For each of copies, recordings and groups: an id per clip, equal for clips that must share a fold."""
     ties = {"copies": copies, "recordings": pd.factorize(clips.table["path"])[0]}
     if "group" in clips.table:
         ties["groups"] = pd.factorize(clips.table["group"])[0]
@@ -157,7 +157,7 @@ def _given_folds(
         np.isin(fold, [name for name in np.unique(fold) if part.fullmatch(name)])
         for part in (_TRAINING_PART, _VALIDATION_PART, _TEST_PART)
     )
-    # Without a test part, the validation part is what there is to test.
+    # Without a test part, the validation part is tested.
     validation &= ~np.isin(fold, split.test) if split.test else test.any()
     for part, use in [
         (training & (split.test is None), "is only trained on. split.test chooses otherwise"),

@@ -1,4 +1,4 @@
-"""Dealing units (clips that must stay together) into parts that each get their share of every class."""
+"""Stratified splits that keep each unit whole. A unit is a set of clips that must stay together."""
 
 from collections.abc import Sequence
 
@@ -16,11 +16,11 @@ def stratified_parts(
 ) -> np.ndarray:
     """The part of each clip. Each unit in turn goes where it leaves the classes most evenly shared."""
     unit_of = np.unique(units, return_inverse=True)[1]
-    # A column that every clip is in evens out the parts' sizes, and leaves no equal part empty.
+    # An extra column of ones balances the parts' sizes too, so that no part of an equal split is empty.
     clips, columns = np.nonzero(np.column_stack([with_background(targets), np.ones(len(units), bool)]))
     holds = csr_array((1 / np.bincount(columns)[columns], (unit_of[clips], columns)))
     holds.sum_duplicates()
-    # Units that hold much of a class go first, while there is room to make up for them.
+    # Units that hold much of a class go first, so that the small ones can even out the parts.
     bulk = np.maximum.reduceat(holds.data, holds.indptr[:-1])
     order = np.argsort(-bulk * np.random.default_rng(seed).uniform(0.5, 1, len(bulk)))
 
@@ -42,7 +42,7 @@ def validation_split(
     split = _hold_out(stratified_parts(targets, units, [1 - share, share], seed) == 1, targets, units)
     if len(split[1]):
         return split
-    # Every unit is larger than the share, so take the least that can be spared.
+    # Every unit is larger than the share, so hold out the smallest fold that leaves every class in training.
     spared = inner_folds(targets, units, max(2, min(round(1 / share), 20)), seed)
     return min(spared, key=lambda fold: len(fold[1]), default=split)
 

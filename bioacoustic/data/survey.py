@@ -1,4 +1,4 @@
-"""One look at every clip before training: whether it decodes, what it holds and what it copies."""
+"""Measuring every clip before training: whether it decodes, what it holds and which clips are its copies."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ from bioacoustic.storage import digest
 
 _FFT = 1024
 _WINDOW = np.hanning(_FFT).astype(np.float32)
-# Mel-like and the same for every rate. The low corner leaves 1 kHz recordings some thirty bands.
+# Mel-like bands, the same for every rate. They are dense enough that a 1 kHz recording has about thirty.
 _BAND_EDGES_HZ = 100 * (np.geomspace(1, 2501, 129) - 1)
 _MAX_FRAMES = 16_384
 _FLOOR_FRAMES = 200
@@ -87,7 +87,7 @@ def survey(clips: ClipSet, reader: ClipReader) -> Survey:
     table.insert(0, "problem", problems)
 
     identical = np.unique(found["content"], axis=0, return_inverse=True)[1].ravel()
-    # Silence is nobody's copy: it would tie unrelated recordings together.
+    # Silent clips do not count as copies, or they would link unrelated recordings.
     alone = ((table["problem"] != "") | table["silent"]).to_numpy()
     identical[alone] = len(clips) + np.flatnonzero(alone)
     copies = find_copies(identical, [entry["landmarks"].view(LANDMARK) for entry in entries], table, reader)
@@ -131,7 +131,7 @@ def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
     cache = DiskCache(_measuring_code())
     probe = lru_cache(maxsize=64)(decode.probe)
 
-    def look(row: int) -> tuple[str, Entry]:
+    def measure_row(row: int) -> tuple[str, Entry]:
         path = Path(reader.spans[row][0])
         try:
             key = reader.key(row)
@@ -146,7 +146,7 @@ def _entries(reader: ClipReader) -> Iterator[tuple[str, Entry]]:
     rows = range(len(reader.spans))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for first in rows[::256]:  # In batches, so that Ctrl-C need not wait for every clip.
-            yield from pool.map(look, rows[first : first + 256])
+            yield from pool.map(measure_row, rows[first : first + 256])
 
 
 def _measure(samples: np.ndarray, rate: int, info: decode.AudioInfo) -> Entry:
@@ -154,12 +154,12 @@ def _measure(samples: np.ndarray, rate: int, info: decode.AudioInfo) -> Entry:
     content.update(str(rate).encode())
     lowest, highest = float(samples.min()), float(samples.max())
     silent = lowest == highest
-    # Flat tops, at whatever level: recorders clip below full scale, and clips are rescaled afterwards.
+    # Clipping is a flat top at any level: recorders clip below full scale, and clips are rescaled afterwards.
     at_limit = (samples == lowest) | (samples == highest)
     flat = at_limit[1:] & (samples[1:] == samples[:-1])
     clipped = min(-lowest, highest) > 0.1 and flat.sum() > max(2, _CLIPPED_SHARE * len(samples))
 
-    # At unit range, so that no level overflows or underflows when squared.
+    # Scaled to unit range, so that no level overflows or underflows when squared.
     scale = (highest - lowest) / 2 or 1.0
     centred = samples / np.float32(scale)
     centred -= centred.mean()

@@ -155,7 +155,7 @@ class Eq(_Filter):
 class Background(_Random):
     """Adds the steady background of another clip in the batch, `snr_db` below this one.
 
-    The background is noise with that clip's median spectrum, so its calls, and its label, stay behind.
+    The background is noise with that clip's median spectrum, so neither its calls nor its label are added.
     """
 
     def __init__(self, context: Context, snr_db: tuple[float, float] = (0.0, 20.0), p: Share = 0.5) -> None:

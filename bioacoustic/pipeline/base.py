@@ -32,7 +32,7 @@ class Context:
     steps: int = 0
     """The frames or steps that come in for a full window."""
     levels: tuple[float, float] | None = None
-    """The incoming values that a picture would show as black and white, if the front end has fixed ones."""
+    """The incoming values that an image encoder maps to black and white, if the front end has fixed ones."""
     after_learning: bool = False
     """Whether an earlier component is trained by gradient."""
     saved: Path | None = None
@@ -85,7 +85,7 @@ class Component(nn.Module):
     def frozen_state(self) -> Any:
         """What the frozen work depends on besides arguments and code. None if there is no such work.
 
-        By default that is every weight. Naming fewer lets runs with different seeds share the cache.
+        By default that is every weight. With only the frozen ones, runs with different seeds share the cache.
         """
         partly_frozen = type(self).frozen_part is not Component.frozen_part
         return weights_digest(self) if partly_frozen or not self.learns else None

@@ -1,4 +1,4 @@
-"""Components in order, cut where the first one learns."""
+"""Components in order: a frozen prefix, then the rest from the first one that learns."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -46,7 +46,7 @@ class Chain(nn.Module):
                 probe = component.step(probe)
             if isinstance(component, Frontend):
                 context = replace(context, levels=component.levels)
-        # Fixed now: a fitted component must stay out of the cache, whatever it says of itself later.
+        # Decided once: a component that learns must stay out of the cache, even if it freezes itself later.
         self.cut = next((place for place, part in enumerate(self.parts) if part.learns), len(self.parts))
 
     @property
@@ -94,11 +94,11 @@ class Chain(nn.Module):
             yield streams
 
     def frozen_state(self) -> list[Any]:
-        """Everything that `frozen` depends on: arguments, code and weights."""
+        """Everything that `forward_frozen` depends on: arguments, code and weights."""
         state = []
         for (slot, spec), part in zip(self.specs.items(), self.parts[: self.cut + 1], strict=False):
             weights = part.frozen_state()
-            if _outgrew_frozen_state(type(part)):
+            if _overrides_only_frozen_part(type(part)):
                 weights = [weights, Component.frozen_state(part)]
             if weights is not None:
                 state.append([spec, registry.lookup(slot, spec["name"]).code, weights])
@@ -109,8 +109,8 @@ class Chain(nn.Module):
             part.save_files(folder / slot)
 
 
-def _outgrew_frozen_state(cls: type) -> bool:
-    """Whether a subclass has its own `frozen_part`, of which the `frozen_state` that it inherits knows nothing."""
+def _overrides_only_frozen_part(cls: type) -> bool:
+    """Whether a subclass overrides `frozen_part` but inherits `frozen_state`, which may then miss weights."""
     owner = next(vars(base) for base in cls.__mro__ if {"frozen_part", "frozen_state"} & vars(base).keys())
     return "frozen_state" not in owner
 

@@ -29,8 +29,8 @@ class Examples:
 class Estimator(Classifier):
     """Subclasses write `fit` and `decide`; both see standardised embeddings.
 
-    `fit` keeps what it learns as tensors, with `keep`. So a saved model holds no pickle, outlives the library
-    that fitted it, and exports to ONNX. An argument passed to the constructor as a list is chosen on inner folds.
+    `fit` keeps what it learns as tensors, with `keep`. So a saved model holds no pickle, opens without the
+    library that fitted it, and exports to ONNX. A setting given as a list is chosen on inner folds.
     """
 
     most_windows: ClassVar[int | None] = None
@@ -65,7 +65,7 @@ class Estimator(Classifier):
             self.register_buffer(name, tensor.to(self.scaler.mean.device).clone())
 
     def scale_and_fit(self, examples: Examples, setting: dict[str, Any]) -> None:
-        """This uses up `examples.features`: a copy of them may be too large for memory."""
+        """This overwrites `examples.features`: a copy of them may be too large for memory."""
         if self.standardize:
             features = torch.from_numpy(examples.features)
             self.scaler.fit(features)
@@ -80,7 +80,7 @@ class Estimator(Classifier):
         return self.decide(self.scaler(embedding))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        # What `keep` stored has no shape until it is read.
+        # The buffers from `keep` do not exist yet, so create them from the saved tensors.
         own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
         self.keep(
             **{key: value for key, value in own.items() if "." not in key and key not in self._parameters}

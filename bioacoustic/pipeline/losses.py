@@ -34,10 +34,10 @@ class Focal(Loss):
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         if not self.multilabel:
-            return (targets * self._focus(-logits.log_softmax(1))).sum(1)
-        return self._focus(
+            return (targets * self._focal(-logits.log_softmax(1))).sum(1)
+        return self._focal(
             functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         ).mean(1)
 
-    def _focus(self, surprise: Tensor) -> Tensor:
-        return (1 - (-surprise).exp()).clamp(min=1e-6) ** self.gamma * surprise
+    def _focal(self, cross_entropy: Tensor) -> Tensor:
+        return (1 - (-cross_entropy).exp()).clamp(min=1e-6) ** self.gamma * cross_entropy

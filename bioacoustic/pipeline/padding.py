@@ -74,7 +74,7 @@ def pad(rows: Sequence[Tensor]) -> Padded:
 
 
 def round_up(batch: Padded, multiple: int) -> Padded:
-    """Each row lengthened with zeros to a multiple, so that rows of like length become alike."""
+    """Each row lengthened with zeros to a multiple, so that more rows have equal lengths."""
     extra = (multiple - batch.values.shape[-1] % multiple) % multiple
     return Padded(
         functional.pad(batch.values, (0, extra)), (batch.lengths + multiple - 1) // multiple * multiple

@@ -7,7 +7,7 @@ from bioacoustic.pipeline.base import Batches
 from bioacoustic.pipeline.padding import time_mask
 
 DAMPING = 0.1
-"""For features after a ReLU, many of which are nearly always zero."""
+"""The `damping` for features after a ReLU, many of which are nearly always zero."""
 
 
 class Scaler(nn.Module):
@@ -22,7 +22,7 @@ class Scaler(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, rows: Tensor, damping: float = 0.0) -> None:
-        """`damping` adds that share of the usual spread to each feature's."""
+        """`damping` adds that share of the mean standard deviation to each feature's own."""
         sd, mean = torch.std_mean(rows, dim=0, correction=0)
         self.mean.copy_(mean)
         # A feature that barely moves in training must not explode when it does later.

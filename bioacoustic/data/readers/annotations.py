@@ -229,7 +229,7 @@ def _start_column(table: pd.DataFrame) -> str | None:
 
 
 def _settle_decimal_commas(table: pd.DataFrame) -> None:
-    """Alone, `495,300` Hz could be thousands. Beside a time such as `23,3765` it is not."""
+    """Read the comma in `495,300` Hz as a decimal comma, if times such as `23,3765` have one."""
     time = _start_column(table)
     if time and table[time].str.fullmatch(r"\d+,\d{4,}").any():
         for column in filter(None, [find_column(table, _LOW), find_column(table, _HIGH)]):

@@ -79,7 +79,7 @@ def _checked_rows(
     rejected, unknown = review.labels == BACKGROUND, review.labels.str.lower() == IGNORE
     if unknown.any():
         notes.append(f"{unknown.sum():,} row(s) of {path.name} are unchecked or unsure, and are left out.")
-    # A clip that is not one class may be confirmed as another.
+    # A clip may be rejected for one class and confirmed for another. Then only the confirmed row is kept.
     keys = [find_column(sheet, columns.FILE), find_column(sheet, ["folder"]), columns.start_column(sheet)]
     confirmed = (~rejected & ~unknown).groupby([sheet[key] for key in keys if key] or sheet.index)
     kept = ~unknown & ~(rejected & confirmed.transform("any"))

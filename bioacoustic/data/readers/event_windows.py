@@ -15,13 +15,14 @@ from bioacoustic.errors import InputError
 MAX_WINDOWS = 50_000_000
 MAX_CLASSES = 2000
 
-# The ladders are coarse, so that the folds usually choose alike and can share their features.
+# Few values to choose from, so that the folds usually choose the same and can share cached features.
 _WINDOWS = np.array([0.1, 0.2, 0.3, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10])
 _FREQUENCIES = np.append(0, np.outer(10.0 ** np.arange(1, 7), [1, 1.5, 2, 3, 4, 6, 8]))
 _POINT_WINDOW = 1.0
 _FEWEST_SAMPLES = 512
 
-# Shares of a call (or of the window, if that is shorter) that a window may hold.
+# A window with at least `_WHOLE` of a call is positive, and one with at most `_TRACE` is background.
+# Both are shares of the call, or of the window if that is shorter.
 _WHOLE, _TRACE = 0.75, 0.2
 # Background is drawn in stretches of windows, so that false alarms merge as they would in `detect`.
 _STRETCH = 8
@@ -58,7 +59,7 @@ def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
             "The score does not show how the detector does on another day or site."
         )
     settings = choose_window_and_band(annotations.calls, annotations, settings)
-    table, targets = _cut(annotations, classes, settings)
+    table, targets = _cut_windows(annotations, classes, settings)
     counted = table["weight"].to_numpy() > 0
     if always := [name for name, held in zip(classes, targets[counted].all(axis=0), strict=True) if held]:
         raise InputError(
@@ -74,7 +75,7 @@ def cut_again(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, np.ndarr
     Each new window comes with a row of `clips` from the same recording or stretch.
     """
     assert clips.annotations
-    table, targets = _cut(clips.annotations, clips.classes, settings)
+    table, targets = _cut_windows(clips.annotations, clips.classes, settings)
     parts = clips.table[["path", "group"]].drop_duplicates()
     places = pd.MultiIndex.from_frame(parts).get_indexer(pd.MultiIndex.from_frame(table[["path", "group"]]))
     kept = np.flatnonzero(places >= 0)
@@ -97,7 +98,7 @@ def _is_one_recording(annotations: Annotations) -> bool:
     return len(annotations.recordings) == 1 and "fold" not in annotations.recordings
 
 
-def _cut(
+def _cut_windows(
     annotations: Annotations, classes: list[str], settings: DataSettings
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A row for each window, and its targets."""
@@ -110,41 +111,41 @@ def _cut(
         )
     events = dict(list(annotations.events.groupby("path")))
     laid = [
-        _lay_windows(recording, events.get(recording["path"], annotations.events[:0]), classes, window, hop)
+        _label_windows(recording, events.get(recording["path"], annotations.events[:0]), classes, window, hop)
         for _, recording in recordings.iterrows()
     ]
-    table, targets = _draw(laid, recordings, settings.max_background)
+    table, targets = _sample_windows(laid, recordings, settings.max_background)
     table = table.assign(label=joined_labels(classes, targets), hop=hop)
     if _is_one_recording(annotations):
         _divide_recording(table, annotations.calls)
     return table, targets
 
 
-def _rung_above(ladder: np.ndarray, value: float) -> float:
-    return float(ladder[min(int(np.searchsorted(ladder, value - 1e-6)), len(ladder) - 1)])
+def _round_up_to(choices: np.ndarray, value: float) -> float:
+    return float(choices[min(int(np.searchsorted(choices, value - 1e-6)), len(choices) - 1)])
 
 
 def _window_for(calls: pd.DataFrame, rate: float) -> float:
-    """Long enough for nine calls in ten."""
+    """A window long enough for nine calls in ten."""
     lengths = calls["end"] - calls["start"]
     usual = lengths[lengths > 0].quantile(0.9) if (lengths > 0).mean() > 0.5 else _POINT_WINDOW
-    return _rung_above(_WINDOWS, max(usual, _FEWEST_SAMPLES / rate))
+    return _round_up_to(_WINDOWS, max(usual, _FEWEST_SAMPLES / rate))
 
 
 def _band_for(calls: pd.DataFrame, rate: float, settings: DataSettings) -> dict[str, float]:
-    """Wide enough for nine calls in ten of every class, if every class has frequency bounds."""
+    """A band wide enough for nine calls in ten of every class, if every class has frequency bounds."""
     by_class = calls.groupby("label")
     if (by_class["high_hz"].count() < by_class.size() / 2).any():
         return {}
     high = settings.high_hz or min(
-        _rung_above(_FREQUENCIES, by_class["high_hz"].quantile(0.9).max() * 1.1), rate / 2
+        _round_up_to(_FREQUENCIES, by_class["high_hz"].quantile(0.9).max() * 1.1), rate / 2
     )
     low = _FREQUENCIES[by_class["low_hz"].quantile(0.1).min() >= _FREQUENCIES].max()
     low = low if settings.low_hz is None else settings.low_hz
     return {"low_hz": float(low), "high_hz": float(high)} if low < high else {}
 
 
-def _lay_windows(
+def _label_windows(
     recording: pd.Series,
     events: pd.DataFrame,
     classes: list[str],
@@ -168,13 +169,13 @@ def _lay_windows(
         is_background &= marked_background
         marked = np.flatnonzero(most > 0)
     else:
-        # Short stretches that the user took the trouble to mark are the confusing ones: never drop them.
+        # Short stretches that the user marked as background are likely hard negatives, so all are kept.
         brief = events[
             (events["label"] == BACKGROUND) & (events["end"] - events["start"] <= _STRETCH * window)
         ]
         marked = np.flatnonzero((most > 0) | (is_background & (_shares(start, end, brief, window) >= _WHOLE)))
     has_call = most[marked] >= _WHOLE
-    # Beside a whole call, part of another cannot be left out of training, so it is rounded.
+    # In a window with a whole call, a partial call of another class counts if half of it is inside.
     targets = (
         np.column_stack([shares.get(name, nothing)[marked] >= 0.5 for name in classes]) & has_call[:, None]
     )
@@ -195,7 +196,9 @@ def _shares(start: np.ndarray, end: np.ndarray, events: pd.DataFrame, window: fl
     return shares
 
 
-def _draw(laid: list[_Windows], recordings: pd.DataFrame, limit: int) -> tuple[pd.DataFrame, np.ndarray]:
+def _sample_windows(
+    laid: list[_Windows], recordings: pd.DataFrame, limit: int
+) -> tuple[pd.DataFrame, np.ndarray]:
     """Every marked window, and up to `limit` of the background in evenly spread stretches."""
     total = sum(len(windows.background) for windows in laid)
     drawn = np.arange(total)

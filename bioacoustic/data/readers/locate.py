@@ -13,7 +13,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 from bioacoustic.audio.files import is_audio, walk
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.readers.names import LONG_NUMBER, caseless
-from bioacoustic.data.readers.places import Places, Surroundings, places
+from bioacoustic.data.readers.places import KnownFolders, Places, places
 from bioacoustic.errors import InputError, listing
 
 MAX_SEARCHED_FILES = 500_000
@@ -47,7 +47,7 @@ class RecordingIndex:
 
     def __init__(self, folder: Path, tables: Path) -> None:
         self.folder, self.tables = folder, tables
-        self._first_claims: dict[str, PureWindowsPath] = {}
+        self._first_written: dict[str, PureWindowsPath] = {}
 
     @cached_property
     def files(self) -> list[Path]:
@@ -56,17 +56,17 @@ class RecordingIndex:
     def named(self, names: Iterable[str], source: Path) -> dict[str, Match]:
         """The recording for each name that the table `source` writes.
 
-        A name that is not there as written is searched for. It moves only to a recording whose folders agree
-        with it, that fits it better than any other, and that no other name claims.
+        A name that is not there as written is searched for. It is matched only to a recording whose folders
+        agree with it, that fits it better than any other, and that no other name is matched to.
         """
         bases = [source.parent, self.folder] if source.is_relative_to(self.folder) else [self.folder]
         matches = {name: Match(_existing(name, dict.fromkeys(bases))) for name in dict.fromkeys(names)}
         if all(match.path for match in matches.values()):
             return matches
         written = {name: PureWindowsPath(name) for name in matches}  # Reads both kinds of slash.
-        agree = self._judge(source, written.values())
+        agree = self._folder_test(source, written.values())
         searched = {
-            name: self._best(self._namesakes(written[name]), written[name], source, agree)
+            name: self._best_match(self._with_same_name(written[name]), written[name], source, agree)
             for name, match in matches.items()
             if not match.path
         }
@@ -81,31 +81,31 @@ class RecordingIndex:
                     doubt=f"The table names {listing(rivals.values())}, but only {match.path} was found."
                 )
             elif match.moved:
-                self._claim(match.path, written[name], source)
+                self._check_one_site(match.path, written[name], source)
         return matches
 
     def described_by(self, source: Path) -> Match:
         """The recording whose name begins that of the annotation file `source`."""
         name = caseless(source.stem)
         for end in reversed([match.start() for match in _AFTER_NAME.finditer(name)]):
-            if namesakes := self._by_stem.get(name[:end]):
+            if same_name := self._by_stem.get(name[:end]):
                 suffix = re.match(r"\.\w+", name[end:])
                 written = PureWindowsPath("_" + (suffix[0] if suffix else ""))
-                return self._best(namesakes, written, source, self._judge(source, []))
+                return self._best_match(same_name, written, source, self._folder_test(source, []))
         return Match()
 
     def only_recording(self, source: Path) -> Match:
         """The only recording, for a file such as `Label Track.txt`. A name with a date means another one."""
         if len(self.files) != 1 or LONG_NUMBER.search(source.stem):
             return Match()
-        return self._best(self.files, PureWindowsPath("_"), source, self._judge(source, []))
+        return self._best_match(self.files, PureWindowsPath("_"), source, self._folder_test(source, []))
 
     def local_copy(self, path: Path) -> Path:
         """An exact copy of this recording under the folder, if it is not there itself."""
         if path.is_relative_to(self.folder):
             return path
-        namesakes = filter(os.path.isfile, self._namesakes(path))
-        return next((file for file in namesakes if filecmp.cmp(file, path, shallow=False)), path)
+        same_name = filter(os.path.isfile, self._with_same_name(path))
+        return next((file for file in same_name if filecmp.cmp(file, path, shallow=False)), path)
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
@@ -129,11 +129,13 @@ class RecordingIndex:
             place for _, folders, _ in islice(os.walk(self.folder.parent), 1) for place in places(folders)
         }
 
-    def _namesakes(self, name: PurePath) -> list[Path]:
+    def _with_same_name(self, name: PurePath) -> list[Path]:
         """Recordings of this name in any format, since audio is often converted after it was annotated."""
         return self._by_stem.get(caseless(name.stem if is_audio(name.name) else name.name), [])
 
-    def _judge(self, source: Path, written: Iterable[PurePath]) -> Callable[[Places, bool, Places], bool]:
+    def _folder_test(
+        self, source: Path, written: Iterable[PurePath]
+    ) -> Callable[[Places, bool, Places], bool]:
         if source.is_relative_to(self.folder):
             home = places(source.parent.relative_to(self.folder).parts)
         else:
@@ -141,21 +143,21 @@ class RecordingIndex:
                 place for place in places(source.parent.parts)[-1:] if place in self._on_disk
             )
         in_table = {place for name in written for place in _written_places(name)}
-        return cache(Surroundings(self.folder, home, self._on_disk, self._beside, in_table).agree)
+        return cache(KnownFolders(self.folder, home, self._on_disk, self._beside, in_table).agree)
 
-    def _best(
+    def _best_match(
         self,
-        namesakes: list[Path],
+        same_name: list[Path],
         written: PurePath,
         source: Path,
         agree: Callable[[Places, bool, Places], bool],
     ) -> Match:
         folders, absolute = _written_places(written), bool(written.anchor)
-        fits = [file for file in namesakes if agree(folders, absolute, self._places[file])]
+        fits = [file for file in same_name if agree(folders, absolute, self._places[file])]
         if not fits:
-            if not namesakes:
+            if not same_name:
                 return Match()
-            others = listing(namesakes, 3)
+            others = listing(same_name, 3)
             return Match(
                 doubt=f"The name is in use, but only in what may be another site's folder: {others}."
             )
@@ -178,9 +180,9 @@ class RecordingIndex:
         same_folder = _shared_start(fits[0].parent.parts[::-1], written.parent.parts[::-1])
         return Match(str(fits[0]), moved=same_folder < len(written.parent.parts))
 
-    def _claim(self, path: str, written: PureWindowsPath, source: Path) -> None:
-        """Two tables may come from two computers. Two folders side by side on one are two sites."""
-        first = self._first_claims.setdefault(path, written)
+    def _check_one_site(self, path: str, written: PureWindowsPath, source: Path) -> None:
+        """Refuse to match one recording to paths in two sibling folders, which are probably two sites."""
+        first = self._first_written.setdefault(path, written)
         one, other = _written_places(first), _written_places(written)
         if first.anchor == written.anchor and one and other and one[:-1] == other[:-1] and one != other:
             raise InputError(

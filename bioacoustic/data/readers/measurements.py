@@ -13,7 +13,7 @@ _SCORE = re.compile(r"0[.,]\d+|1([.,]0+)?|0")
 
 
 def refuse_measurements(labels: pd.Series, classes: Iterable[str], source: str, column: str) -> None:
-    """Codes repeat, and measurements seldom do. `classes` are known to be classes."""
+    """Refuse numeric labels that seldom repeat, as measurements do. `classes` are known to be classes."""
     counts = labels.value_counts(sort=False).drop(list(classes), errors="ignore")
     whole = [label for label in counts.index if _WHOLE.fullmatch(label)]
     decimal = [label for label in counts.index if _DECIMAL.fullmatch(label) and not _WHOLE.fullmatch(label)]

@@ -34,7 +34,7 @@ def _place(folder: str) -> str:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class KnownFolders:
     """What is known about folders when one table's recordings are looked for."""
 
     root: Path
@@ -51,7 +51,7 @@ class Surroundings:
     def agree(self, written: Places, absolute: bool, real: Places) -> bool:
         """Whether a recording in `real`, counted from `root`, can be one that the table puts in `written`."""
         if _within(written, real):
-            # The table leaves folders out. Its own folder must not contradict those.
+            # The table omits some folders. Those must not contradict the folder that the table is in.
             rest = tuple(place for place in real if place not in written)
             if written and not rest:
                 return True
@@ -72,7 +72,7 @@ class Surroundings:
         others = set(written) - set(real)
         if not may_be_renamed or others & self.on_disk or written[-1] in others & self.beside:
             return False
-        # A table that writes the real folder's name in other rows means another folder in this one.
+        # If other rows use the real folder's name, this row means a different folder.
         return not (real and real[-1] in self.in_table and real[-1] not in written)
 
 

@@ -143,7 +143,7 @@ def _checked_tables(
                 continue
             left += (~rows["checked"]).sum()
             rows = rows[rows["recording"].isin(rows["recording"][rows["checked"]])]
-        elif rows.empty:  # Someone listened and found nothing, which a row with no times and no label says.
+        elif rows.empty:  # An empty file means no calls. A row with no times and no label records that.
             nothing = {"recording": "", "label": "", "annotated": "", "checked": True}
             rows = pd.DataFrame(nothing, index=[1]).reindex(columns=rows.columns)
         notes += about["notes"]
@@ -294,7 +294,7 @@ def _classes(events: pd.DataFrame, settings: DataSettings, notes: list[str]) -> 
     renames = {clean(old): clean(new) for old, new in settings.labels.items()}
     if not settings.label_pattern and (absent := sorted(set(renames) - set(typed))):
         notes.append(f"data.labels lists labels that no event has: {listing(absent)}.")
-    # These two keep their meaning, whatever the unlisted labels become.
+    # `background` and `ignore` keep their meaning, whatever the unlisted labels become.
     renames = {label: label for label in set(typed) if label.lower() in (BACKGROUND, IGNORE)} | renames
     if pattern := settings.label_pattern:
         unlisted = events[~typed.isin(list(renames))]

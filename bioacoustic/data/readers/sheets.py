@@ -47,8 +47,8 @@ class NoHeaderError(InputError):
 
 def read_text(path: str | Path) -> str:
     """The file's text, from UTF-8, UTF-16 or Windows-1252."""
-    # Judged by looks, a table of symbols in UTF-8 can pass for Windows-1252. With a sample of one byte
-    # looks do not count, and UTF-8 wins whenever the whole file is valid in it.
+    # The library's heuristics can take UTF-8 symbols for Windows-1252. A sample of one byte turns them
+    # off, so UTF-8 is chosen whenever the whole file is valid in it.
     match = charset_normalizer.from_bytes(
         _read_bytes(Path(path)),
         steps=1,
@@ -106,7 +106,7 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
 
 
 def texts(table: pd.DataFrame, column: str, path: str | Path) -> list[str]:
-    """The column's cells, none of which is what a spreadsheet leaves of a formula that failed."""
+    """The column's cells. A spreadsheet's formula error, such as `#REF!`, is refused."""
     cells = table[column].tolist()
     for line, cell in zip(table.index, cells, strict=True):
         if _FAILED_FORMULA.fullmatch(cell):
@@ -254,7 +254,7 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
 
 
 def _read_workbook(path: Path) -> dict[str, list[Row]]:
-    """The rows of each sheet. A small file can stand for a vast sheet, so the limits are on what it holds."""
+    """The rows of each sheet. A small file can unpack to a vast sheet, so the limits count unpacked content."""
     content = _read_bytes(path)
     sheets, cells = {}, 0
     try:

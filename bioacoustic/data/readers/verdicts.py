@@ -32,7 +32,7 @@ _FRACTION = r"-?\d*[.,]\d*[1-9]\d*(?:[eE][+-]?\d+)?%?|[01][.,]0+|\d[eE]-\d+"
 
 @dataclass(frozen=True)
 class Review:
-    """What a person made of each row of a detector's table."""
+    """A person's verdict on each row of a detector's table."""
 
     labels: pd.Series
     """The class of a confirmed row, `background` for a rejected one, and otherwise `ignore`."""
@@ -40,7 +40,7 @@ class Review:
 
 
 def review(table: pd.DataFrame, label: str | None, path: Path) -> Review | None:
-    """None for a table that a person wrote, or says that they have checked throughout.
+    """The verdicts in a detector's table. None if a person wrote it, or marked all of it as checked.
 
     `label` is the column that the labels would be read from.
     """

@@ -80,7 +80,7 @@ class Logistic(Linear):
                 model.fit(examples.features, labels, setting["c"] * examples.weights)
             return np.column_stack([model.coef_, model.intercept_])
 
-        # A class that this training part lacks, or never lacks, gets a constant answer.
+        # A class that no training row has, or that every row has, gets a constant answer.
         rows = np.zeros((self.context.classes, self.context.width + 1))
         rows[:, -1] = np.where(examples.targets.all(axis=0), 20, -20)
         varied = np.flatnonzero(examples.targets.any(axis=0) & ~examples.targets.all(axis=0))

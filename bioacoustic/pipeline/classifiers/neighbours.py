@@ -35,7 +35,7 @@ class Knn(Estimator):
 
     def fit(self, examples: Examples, **setting: Any) -> None:
         k = min(setting["k"], len(examples.features))
-        votes = 1 + np.linspace(0.1, 0, k) / k  # Together, the extras never outweigh one vote.
+        votes = 1 + np.linspace(0.1, 0, k) / k  # Bonuses break ties, and sum to under one vote.
         self.keep(
             neighbours=examples.features,
             labels=examples.targets.astype(np.float32),

@@ -74,7 +74,6 @@ class Svm(Estimator):
         kernel = torch.exp(-self.gamma * squared_distances(features, self.vectors))
         if self.context.multilabel:
             return kernel @ self.coefficients + self.intercepts[:, 0]
-        pulls = torch.stack(
-            [(kernel * own) @ self.coefficients for own in self.owners], 1
-        )  # [batch, class, against]
-        return (pulls - pulls.transpose(1, 2) + self.intercepts).amin(2)
+        # [batch, class, other class]
+        margins = torch.stack([(kernel * own) @ self.coefficients for own in self.owners], 1)
+        return (margins - margins.transpose(1, 2) + self.intercepts).amin(2)

@@ -76,7 +76,7 @@ class Timm(Encoder):
         return self
 
     def _apply(self, *arguments: Any, **options: Any) -> "Timm":
-        """Every move to another device comes through here."""
+        """torch calls this for every move to another device."""
         super()._apply(*arguments, **options)
         if any(map(_must_be_contiguous, self.tuned.parameters())):
             self.tuned.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -108,7 +108,9 @@ class Timm(Encoder):
         maps = maps.permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
         height = maps.shape[2]
         if self.bands and self.bands < height:
-            averages = functional.adaptive_avg_pool1d(torch.eye(height), self.bands)  # MPS cannot.
+            averages = functional.adaptive_avg_pool1d(
+                torch.eye(height), self.bands
+            )  # MPS lacks this pooling.
             maps = averages.T.to(maps) @ maps
         if maps.shape[2] % self.steps_per_column:
             raise SettingError("encoder.steps_per_column", f"must divide the map's {maps.shape[2]} bands.")

@@ -59,7 +59,7 @@ class Transformers(Pretrained):
             self.register_buffer(
                 "filters", torch.tensor(self.extractor.mel_filters).float(), persistent=False
             )
-        self.listen(context, rate, slow, longest, round(SHORTEST_SECONDS * rate))
+        self.set_input(context, rate, slow, longest, round(SHORTEST_SECONDS * rate))
         try:
             _, _, _ = self.eval().embed(torch.zeros(1, self.shortest)).shape
         except Exception as error:
@@ -160,7 +160,7 @@ def _with_weights(library: Any, source: str, **options: Any) -> Any:
 
 @contextmanager
 def _loading(library: Any, source: str) -> Iterator[None]:
-    """Without the library's bars and its report of the dropped layers, and with one clear error."""
+    """Hide the library's progress bars and warnings, and turn a failure into one clear error."""
     logs = library.logging
     verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()

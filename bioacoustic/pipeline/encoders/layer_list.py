@@ -1,4 +1,4 @@
-"""A traced CNN as plain data, so that a saved model opens without timm, whatever becomes of its model zoo.
+"""A traced CNN as plain data, so that a saved model opens without timm, even if timm changes the model.
 
 Only the layers and operations named here can be written or read, and their arguments are numbers.
 """

@@ -60,8 +60,8 @@ class OnnxFile(Pretrained):
         longest = round(window * sample_rate) if window else fixed or _number(stated, "window_samples")
         if not longest:
             raise SettingError("window", f"needs a value in seconds, because {path} does not state one.")
-        self.listen(context, sample_rate, slow, longest, longest)
-        self.shape = self._try(longest, path)
+        self.set_input(context, sample_rate, slow, longest, longest)
+        self.shape = self._output_shape(longest, path)
 
     @classmethod
     def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
@@ -76,7 +76,7 @@ class OnnxFile(Pretrained):
                 f"there is no file {arguments['model']}. A repository needs `filename` and `revision`.",
             )
 
-    def _try(self, samples: int, path: Path) -> tuple[int, ...]:
+    def _output_shape(self, samples: int, path: Path) -> tuple[int, ...]:
         """The shape of one piece's output."""
         try:
             shape = self._run(np.zeros((1, samples), np.float32)).shape[1:]
@@ -119,12 +119,12 @@ class OnnxFile(Pretrained):
 def open_session(graph: bytes) -> Any:
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
-    options.log_severity_level = 4  # Its errors are raised as well.
+    options.log_severity_level = 4  # Log nothing: errors are raised anyway.
     options.intra_op_num_threads = torch.get_num_threads()
     return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-# Kept outside the encoder, which is copied for each fold; a session cannot be.
+# A session cannot be copied, and the encoder is copied for each fold. So sessions are kept here.
 _shared_session = functools.lru_cache(maxsize=8)(open_session)
 
 
@@ -148,7 +148,7 @@ def _fetch(model: str, filename: str | None, revision: str | None) -> Path:
 
 
 def _read_graph(path: Path, output: str | None) -> bytes:
-    """The part of the file that computes `output`, with its weights inside. A classifier is often the most."""
+    """The part of the file that computes `output`, with its weights inside. This drops a large classifier."""
     onnx = import_extra("onnx", "onnx")
     try:
         whole = onnx.load(path, format="protobuf")

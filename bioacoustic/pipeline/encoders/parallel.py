@@ -96,23 +96,24 @@ class Parallel(Encoder):
 
     def _embeddings(self, streams: Streams) -> list[Tensor]:
         outputs = [
-            chain.forward_trainable(self._share(place, streams))[0] for place, chain in enumerate(self.chains)
+            chain.forward_trainable(self._branch_streams(place, streams))[0]
+            for place, chain in enumerate(self.chains)
         ]
         return [output.values[..., 0] for output in outputs]
 
     def adapt(self, batches: Batches) -> None:
-        def shares(place: int) -> Iterator[Streams]:
-            return (self._share(place, streams) for streams in batches())
+        def branch_batches(place: int) -> Iterator[Streams]:
+            return (self._branch_streams(place, streams) for streams in batches())
 
         for place, chain in enumerate(self.chains):
-            chain.adapt(partial(shares, place))
+            chain.adapt(partial(branch_batches, place))
         if self.scalers:
             with torch.no_grad():
                 sampled = [self._embeddings(streams) for streams in islice(batches(), SCALING_BATCHES)]
             for scaler, embeddings in zip(self.scalers, zip(*sampled, strict=True), strict=True):
                 cast(Scaler, scaler).fit(torch.cat(embeddings), DAMPING)
 
-    def _share(self, place: int, streams: Streams) -> Streams:
+    def _branch_streams(self, place: int, streams: Streams) -> Streams:
         return streams[self.ends[place - 1] if place else 0 : self.ends[place]]
 
     def frozen_state(self) -> Any:

@@ -1,4 +1,4 @@
-"""What encoders share that wrap a frozen audio model with a sample rate and a window of its own."""
+"""The base class of encoders that wrap a frozen audio model with its own sample rate and window."""
 
 import math
 from fractions import Fraction
@@ -26,8 +26,10 @@ class Pretrained(Encoder):
 
     takes = "waveform"
 
-    def listen(self, context: Context, sample_rate: int, slow: Slowdown, longest: int, shortest: int) -> None:
-        """Say what the model takes: its rate, and its limits in samples. Shorter audio is padded with zeros."""
+    def set_input(
+        self, context: Context, sample_rate: int, slow: Slowdown, longest: int, shortest: int
+    ) -> None:
+        """Set the model's rate, and its longest and shortest input in samples. Shorter audio is padded."""
         nyquist = sample_rate / 2
         factor = context.high_hz / nyquist if slow == "auto" else slow
         if context.low_hz >= nyquist * factor:
@@ -61,9 +63,8 @@ class Pretrained(Encoder):
         pieces = functional.pad(waves, (0, count * size - samples)).reshape(batch * count, size)
         padded: Any = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
         steps = self.embed(functional.pad(pieces, (0, padded - size)))
-        if (
-            self.shortest == self.longest and steps.shape[1] > 1
-        ):  # Leave out the steps that heard only padding.
+        # Leave out the steps that cover only padding.
+        if self.shortest == self.longest and steps.shape[1] > 1:
             steps = steps[:, torch.arange(_ceiling(steps.shape[1] * size, padded))]
         return [steps.reshape(batch, count * steps.shape[1], steps.shape[2]).transpose(1, 2)]
 

@@ -74,7 +74,7 @@ def _from_file(model: str, file: str, used: Used, options: dict[str, Any]) -> An
     advice = "Set encoder.model to the model that these weights are for."
     if missing:
         raise SettingError("weights", f"{count}. {missing[0]} is missing or has another shape. {advice}")
-    # The layers of a ResNet-18 all have namesakes in a ResNet-34.
+    # A ResNet-34 has all the layer names of a ResNet-18, so extra layers mean another model.
     parts = tuple({f"{name.partition('.')[0]}." for name in names})
     if extra := [n for n in match.unexpected if n.startswith(parts) and n.endswith((".weight", ".gamma"))]:
         raise SettingError("weights", f"{count}, but has further layers, such as {min(extra)}. {advice}")

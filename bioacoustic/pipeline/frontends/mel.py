@@ -104,8 +104,10 @@ class MelPcen(ConditionedFrontend):
         if self.foreground:
             power = power / (_median(power, frames) + 1e-10)
         power = power.transpose(1, 2)  # Frames first, as it is stored, which is faster.
-        normalised = _raised(self._smooth(power, frames) + 1e-6, -self.gain) * power
-        return (_raised(normalised + self.bias, self.root) - self.bias**self.root).transpose(1, 2), frames
+        normalised = _power_in_place(self._smooth(power, frames) + 1e-6, -self.gain) * power
+        return (_power_in_place(normalised + self.bias, self.root) - self.bias**self.root).transpose(
+            1, 2
+        ), frames
 
     def _smooth(self, power: Tensor, frames: Tensor) -> Tensor:
         """Each band's running mean. It starts from the window's mean, so no state crosses windows."""
@@ -122,7 +124,7 @@ class MelPcen(ConditionedFrontend):
         return torch.cat(blocks, dim=1).narrow(1, 0, steps)
 
 
-def _raised(values: Tensor, exponent: float) -> Tensor:
+def _power_in_place(values: Tensor, exponent: float) -> Tensor:
     """`values ** exponent`, in place, and several times quicker than `pow`."""
     return values.log_().mul_(exponent).exp_()
 

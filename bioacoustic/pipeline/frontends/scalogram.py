@@ -57,7 +57,7 @@ class Scalogram(ConditionedFrontend):
 
 
 class _Octave(nn.Module):
-    """Wavelets of like length. Their power changes slowly, so it is sampled only as often as it needs."""
+    """The wavelets of one octave. Their power changes slowly, so it is computed with a stride."""
 
     kernels: Tensor
 

@@ -42,7 +42,7 @@ class Conditioner(nn.Module):
         self.register_buffer("response", response, persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> Tensor:
-        # A mean is rounded, and what it left of a constant offset would be scaled up to a full signal.
+        # Subtract the first sample first. The mean alone leaves a rounding error, which scaling would amplify.
         waves = waves - waves[:, :1]
         if self.response is not None:
             waves = convolve(centre_rows(waves, lengths), self.response)
@@ -50,7 +50,7 @@ class Conditioner(nn.Module):
 
 
 def _highpass_response(context: Context, cutoff_hz: float, order: int) -> Tensor:
-    """The filter's impulse response, up to where float32 cannot hear it. Convolving is what batches well."""
+    """The filter's impulse response, cut off at float32's precision. Convolution is fast on batches."""
     from scipy import signal
 
     if cutoff_hz >= context.sample_rate / 2:
@@ -111,7 +111,7 @@ class BandPower(nn.Module):
 
 
 class _BandGroup(nn.Module):
-    """Neighbouring bands, which need only a few of the bins. Each bin comes as two squares, to be added."""
+    """Neighbouring bands, which need only a few of the bins. A bin is its squared real and imaginary parts."""
 
     filters: Tensor
 

@@ -1,4 +1,4 @@
-"""No features at all."""
+"""The front end that passes samples on."""
 
 from torch import Tensor
 
