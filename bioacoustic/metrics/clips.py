@@ -1,14 +1,21 @@
 """The scores of a set of predictions, with their uncertainty."""
 
-from typing import Any
-
 import numpy as np
 
 from bioacoustic.errors import InputError
+from bioacoustic.metrics.intervals import (
+    blocks_of,
+    bootstrap_draws,
+    finite_or_none,
+    mean_and_sd,
+    percentile_interval,
+    widened_to_wilson,
+)
 from bioacoustic.metrics.predictions import Predictions
-from bioacoustic.metrics.unit_scores import blocks_of, class_scores, macro
+from bioacoustic.metrics.types import CalibrationBin, ClassScores, FoldScores, Metrics, ScoreName, Scores
+from bioacoustic.metrics.unit_scores import class_scores, macro
 
-SCORE_NAMES = {
+SCORE_NAMES: dict[ScoreName, str] = {
     "event_f1": "F1 of calls",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -17,40 +24,36 @@ SCORE_NAMES = {
     "recall": "recall",
     "f1": "F1",
 }
-BOOTSTRAP_DRAWS = 1000
 CALIBRATION_BINS = 10
 
 
-def measure(predictions: Predictions) -> dict[str, Any]:
+def measure(predictions: Predictions) -> Metrics:
     """Every score as plain JSON values, with None for what the data cannot tell. See docs/evaluation.md."""
     scored = predictions.scored()
     if not len(scored):
         raise InputError("There is no labelled clip to score.")
-    by_class = _plain_scores(scored)
+    by_class = _observed_scores(scored)
     resampled = _bootstrap(scored)
     folds = _fold_scores(scored)
-    over_folds = {
-        name: [fold[name] for fold in folds.values() if fold[name] is not None] for name in by_class
-    }
+    over_folds = {name: mean_and_sd(fold[name] for fold in folds.values()) for name in by_class}
     calibration = _calibration(scored)
     intervals = {name: percentile_interval(macro(values)) for name, values in resampled.items()}
     if not scored.multilabel:
-        intervals["accuracy"] = _at_least_binomial(
+        intervals["accuracy"] = widened_to_wilson(
             intervals["accuracy"], by_class["accuracy"][0, 0], len(scored)
         )
     per_class = _per_class(scored, by_class, resampled["recall"])
-    if len(tested := [row for row in per_class if row["clips"]]) == 1:  # Its recall is also the average.
-        for name in intervals.keys() & {"recall", "balanced_accuracy"}:
-            intervals[name] = tested[0]["recall_interval"]
+    if len(tested := [row for row in per_class if row["clips"]]) == 1:
+        # With one tested class, the average recall is that class's recall.
+        intervals["recall"] = tested[0]["recall_interval"]
+        if not scored.multilabel:
+            intervals["balanced_accuracy"] = tested[0]["recall_interval"]
     return {
         "headline": headline(scored),
         **_averaged(by_class),
         "intervals": intervals,
-        "mean": {name: float(np.mean(values)) if values else None for name, values in over_folds.items()},
-        "sd": {
-            name: float(np.std(values, ddof=1)) if len(values) > 1 else None
-            for name, values in over_folds.items()
-        },
+        "mean": {name: mean for name, (mean, _) in over_folds.items()},
+        "sd": {name: sd for name, (_, sd) in over_folds.items()},
         "folds": folds,
         "multilabel": scored.multilabel,
         "tested": len(scored),
@@ -62,77 +65,61 @@ def measure(predictions: Predictions) -> dict[str, Any]:
     }
 
 
-def headline(predictions: Predictions) -> str:
+def headline(predictions: Predictions) -> ScoreName:
     return "average_precision" if predictions.multilabel else "accuracy"
 
 
-def score_names(metrics: dict[str, Any]) -> list[str]:
+def score_names(metrics: Metrics) -> list[ScoreName]:
     """The scores that these metrics hold, the headline first."""
     return [name for name in SCORE_NAMES if name in metrics]
 
 
-def _plain_scores(predictions: Predictions) -> dict[str, np.ndarray]:
+def _observed_scores(predictions: Predictions) -> dict[ScoreName, np.ndarray]:
     return class_scores(predictions, np.zeros(len(predictions), int), np.ones((1, 1)))
 
 
-def _averaged(by_class: dict[str, np.ndarray]) -> dict[str, float | None]:
-    return {name: _number(macro(values)[0]) for name, values in by_class.items()}
+def _averaged(by_class: dict[ScoreName, np.ndarray]) -> Scores:
+    scores: Scores = {}
+    for name, values in by_class.items():
+        scores[name] = finite_or_none(macro(values)[0])
+    return scores
 
 
-def _fold_scores(predictions: Predictions) -> dict[str, dict[str, Any]]:
+def _fold_scores(predictions: Predictions) -> dict[str, FoldScores]:
     if "fold" not in predictions.table:
         return {}
     rows_by_fold = predictions.table.groupby("fold").indices
     return {
-        str(fold): {**_averaged(_plain_scores(predictions.select(rows))), "clips": len(rows)}
+        str(fold): {**_averaged(_observed_scores(predictions.select(rows))), "clips": len(rows)}
         for fold, rows in sorted(rows_by_fold.items(), key=lambda item: (len(str(item[0])), item[0]))
     }
 
 
-def _bootstrap(predictions: Predictions) -> dict[str, np.ndarray]:
+def _bootstrap(predictions: Predictions) -> dict[ScoreName, np.ndarray]:
     blocks = blocks_of(predictions.units)
     return class_scores(predictions, blocks, bootstrap_draws(blocks.max() + 1))
 
 
-def bootstrap_draws(count: int) -> np.ndarray:
-    """How often each of `count` blocks is drawn, `[draws, count]`. One block says nothing of how they vary."""
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size=BOOTSTRAP_DRAWS)
-    return draws.astype(float) if count > 1 else np.empty((0, 1))
-
-
-def percentile_interval(resampled: np.ndarray) -> list[float] | None:
-    values = resampled[np.isfinite(resampled)]
-    return np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
-
-
-def _at_least_binomial(interval: list[float] | None, share: float, clips: int) -> list[float] | None:
-    """Widen to Wilson's interval. Resampling sees no doubt where a few units happen to agree, as at 100%."""
-    if interval is None:
-        return None
-    spread = 1.959964**2 / clips
-    half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    low, high = np.clip((share + spread / 2 + np.array([-half, half])) / (1 + spread), 0, 1).tolist()
-    return [min(interval[0], low), max(interval[1], high)]
-
-
 def _per_class(
-    predictions: Predictions, by_class: dict[str, np.ndarray], resampled_recall: np.ndarray
-) -> list[dict[str, Any]]:
-    names = [name for name in by_class if name not in ("accuracy", "balanced_accuracy")]
+    predictions: Predictions, by_class: dict[ScoreName, np.ndarray], resampled_recall: np.ndarray
+) -> list[ClassScores]:
     rows = []
     for column, label in enumerate(predictions.classes):
         members = predictions.units[predictions.targets[:, column]]
         units = len(np.unique(members))
         interval = percentile_interval(resampled_recall[:, column]) if units > 1 else None
-        rows.append(
-            {
-                "class": label,
-                "clips": len(members),
-                "units": units,
-                **{name: _number(by_class[name][0, column]) for name in names},
-                "recall_interval": _at_least_binomial(interval, by_class["recall"][0, column], len(members)),
-            }
-        )
+        row: ClassScores = {
+            "class": label,
+            "clips": len(members),
+            "units": units,
+            "precision": finite_or_none(by_class["precision"][0, column]),
+            "recall": finite_or_none(by_class["recall"][0, column]),
+            "f1": finite_or_none(by_class["f1"][0, column]),
+            "recall_interval": widened_to_wilson(interval, by_class["recall"][0, column], len(members)),
+        }
+        if predictions.multilabel:
+            row["average_precision"] = finite_or_none(by_class["average_precision"][0, column])
+        rows.append(row)
     return rows
 
 
@@ -143,7 +130,7 @@ def _confusion(predictions: Predictions) -> list[list[int]]:
     return counts.tolist()
 
 
-def _calibration(predictions: Predictions) -> list[dict[str, float]]:
+def _calibration(predictions: Predictions) -> list[CalibrationBin]:
     """How often scores of each size are right: the answer's score, or every score when multilabel."""
     judged = np.ones_like(predictions.decided) if predictions.multilabel else predictions.decided
     confidence, correct = predictions.scores[judged], predictions.targets[judged]
@@ -158,7 +145,3 @@ def _calibration(predictions: Predictions) -> list[dict[str, float]]:
         }
         for index in np.flatnonzero(totals)
     ]
-
-
-def _number(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None

@@ -1,18 +1,27 @@
 """Detections scored against annotated calls.
 
 A detection finds a call if they have the same recording and class, and their overlap is at least half of the
-time that the two cover (an IoU of 0.5). Detections choose in order of score, so a call is found once.
+time that the two cover (an IoU of 0.5). Higher scores are matched first, and each call only once.
 
 Detections are a table with `path`, `start`, `end`, `label`, `score` and `weight`. The weight is how many false
 alarms one stands for, where the background was sampled.
 """
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bioacoustic.data.clips import IGNORE, Annotations
+from bioacoustic.metrics.intervals import (
+    blocks_of,
+    bootstrap_draws,
+    finite_or_none,
+    mean_and_sd,
+    percentile_interval,
+)
+from bioacoustic.metrics.types import ClassEventMetrics, EventMetrics, Metrics, Rates
 
 HALF_OVERLAP, ANY_OVERLAP = 0.5, 0.0
 POINT_TOLERANCE = 0.25
@@ -24,27 +33,14 @@ LOWEST_SCORE = 0.05
 DETECTION_COLUMNS = ["path", "start", "end", "label", "score", "weight"]
 
 
-class Rates(TypedDict):
-    precision: float
-    recall: float
-    f1: float
-    found: int
-    false_alarms: int
+def f_score(counts: ArrayLike, beta: float = 1.0) -> np.ndarray:
+    """F1, or with a `beta` of 2, the score in which recall counts twice as much as precision.
 
-
-class ClassEventMetrics(Rates):
-    average_precision: float | None
-    false_alarms_per_hour: float
-    calls: int
-    missed: int
-    any_overlap: Rates
-    time_flagged: float
-    """The share of the audio that lies inside a detection."""
-
-
-class EventMetrics(ClassEventMetrics):
-    hours: float
-    per_class: dict[str, ClassEventMetrics]
+    The last axis holds the fields of `Counts`. The score is NaN where there is no call and no detection.
+    """
+    calls, found, false_alarms = np.moveaxis(np.asarray(counts, float), -1, 0)
+    with np.errstate(invalid="ignore"):
+        return (1 + beta**2) * found / (beta**2 * calls + found + false_alarms)
 
 
 class Counts(NamedTuple):
@@ -58,9 +54,7 @@ class Counts(NamedTuple):
         return cls(calls, int(found.sum()), float(matched["weight"].to_numpy()[~found].sum()))
 
     def f_score(self, beta: float = 1.0) -> float:
-        """F1, or with a `beta` of 2, the score in which recall counts twice as much as precision."""
-        total = beta**2 * self.calls + self.found + self.false_alarms
-        return (1 + beta**2) * self.found / total if self.found else 0.0
+        return float(f_score(self, beta)) if self.found else 0.0
 
     def rates(self) -> Rates:
         return Rates(
@@ -80,11 +74,11 @@ class Matcher:
         self.calls = calls
         self._calls = _spans(calls, ["path", "label"])
         self._ignored = _spans(events[events["label"] == IGNORE], "path")
-        self._heard = _spans(events[events["label"] != IGNORE], "path")
+        self._annotated = _spans(events[events["label"] != IGNORE], "path")
         self._partly = set(recordings["path"][recordings["partly"]])
 
     def match(self, detections: pd.DataFrame, min_iou: float = HALF_OVERLAP) -> pd.DataFrame:
-        """The detections that the annotations can judge, each with `found`. The others are false alarms."""
+        """The detections in annotated audio, with a column `found`. Where it is false, that is a false alarm."""
         spans, scores = detections[["start", "end"]].to_numpy(float), detections["score"].to_numpy(float)
         found, judged = np.zeros((2, len(detections)), bool)
         for (path, label), rows in detections.groupby(["path", "label"]).indices.items():
@@ -100,7 +94,7 @@ class Matcher:
 
     def _is_annotated(self, path: str, start: float, end: float) -> bool:
         middle = (start + end) / 2
-        if path in self._partly and not _touches(self._heard.get(path, _NO_SPANS), middle, middle).any():
+        if path in self._partly and not _touches(self._annotated.get(path, _NO_SPANS), middle, middle).any():
             return False
         return not _touches(self._ignored.get(path, _NO_SPANS), start, end).any()
 
@@ -138,10 +132,10 @@ def covered_seconds(spans: pd.DataFrame) -> float:
 def average_precision(matched: pd.DataFrame, calls: int) -> float:
     ranked = matched.sort_values("score", ascending=False, kind="stable")
     hits = np.cumsum(ranked["found"].to_numpy())
-    claimed = np.cumsum(np.where(ranked["found"], 1, ranked["weight"]))
-    # Detections with equal scores come in together.
+    detected = np.cumsum(np.where(ranked["found"], 1, ranked["weight"]))
+    # Detections with equal scores make one step of the curve.
     steps = np.flatnonzero(np.diff(ranked["score"].to_numpy(float), append=-np.inf))
-    return float(np.diff(hits[steps], prepend=0) @ (hits / claimed)[steps] / max(calls, 1))
+    return float(np.diff(hits[steps], prepend=0) @ (hits / detected)[steps] / max(calls, 1))
 
 
 def event_metrics(
@@ -172,6 +166,39 @@ def event_metrics(
 
     return {
         **pooled(classes),
+        "min_iou": HALF_OVERLAP,
         "hours": seconds / 3600,
         "per_class": {name: pooled([name]) for name in classes},
     }
+
+
+def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataFrame) -> Metrics:
+    """Window metrics, with the F1 of calls added as their headline.
+
+    `counts` has a row for each piece of audio: the fields of `Counts`, its `unit` and, with folds, its `fold`.
+    """
+    columns = list(Counts._fields)
+    by_unit = counts.groupby("unit")[columns].sum().to_numpy(float)
+    blocks = by_block(by_unit)
+    interval = percentile_interval(f_score(bootstrap_draws(len(blocks)) @ blocks))
+    by_fold = {}
+    if metrics["folds"]:
+        totals = counts.groupby("fold")[columns].sum()
+        by_fold = dict(zip(totals.index, map(finite_or_none, f_score(totals)), strict=True))
+    mean, sd = mean_and_sd(by_fold.values())
+    return {
+        **metrics,
+        "headline": "event_f1",
+        "event_f1": events["f1"],
+        "events": events,
+        "events_by_unit": by_unit.tolist(),
+        "intervals": {**metrics["intervals"], "event_f1": interval},
+        "mean": {**metrics["mean"], "event_f1": mean},
+        "sd": {**metrics["sd"], "event_f1": sd},
+        "folds": {name: {"event_f1": by_fold[name], **scores} for name, scores in metrics["folds"].items()},
+    }
+
+
+def by_block(by_unit: np.ndarray) -> np.ndarray:
+    """Counts `[units, 3]`, summed within each of the blocks that `blocks_of` makes."""
+    return pd.DataFrame(by_unit).groupby(blocks_of(np.arange(len(by_unit)))).sum().to_numpy()

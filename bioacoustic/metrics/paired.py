@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import stdtr
 
 from bioacoustic.metrics.clips import headline
-from bioacoustic.metrics.event_intervals import by_block, f1
+from bioacoustic.metrics.events import by_block, f_score
+from bioacoustic.metrics.intervals import blocks_of
 from bioacoustic.metrics.predictions import Predictions
-from bioacoustic.metrics.unit_scores import blocks_of, class_scores, macro
+from bioacoustic.metrics.unit_scores import class_scores, macro
 
 
 def paired_p_value(first: Predictions, second: Predictions) -> float | None:
@@ -28,11 +29,11 @@ def paired_event_p_value(first: np.ndarray, second: np.ndarray) -> float | None:
         return None
     ours, theirs = by_block(first), by_block(second)
     draws = _leaving_one_out(len(ours))
-    return _p_value(f1(draws @ ours) - f1(draws @ theirs))
+    return _p_value(f_score(draws @ ours) - f_score(draws @ theirs))
 
 
 def _leaving_one_out(count: int) -> np.ndarray:
-    """Every block, then every block but the first, and so on."""
+    """Jackknife draws: all blocks, then all but the first, all but the second, and so on."""
     return np.vstack([np.ones(count), 1 - np.eye(count)])
 
 
@@ -43,6 +44,6 @@ def _p_value(differences: np.ndarray) -> float | None:
         return None
     error = np.sqrt((count - 1) * np.var(left_out))
     if error == 0:
-        # Equal in every unit, or ahead by the same amount in each, which only a sign test can judge.
+        # The difference is the same in every unit, so t is undefined. Use a sign test.
         return 1.0 if difference == 0 else 2.0 ** (1 - int(count))
     return float(2 * stdtr(count - 1, -abs(difference) / error))

@@ -14,7 +14,7 @@ FIXED_COLUMNS = ("file", "start", "end", "label", "predicted", "fold", "unit", "
 @dataclass(frozen=True)
 class Predictions:
     table: pd.DataFrame
-    """`file`, `start` and `end`; `fold` after cross-validation; `path` while the audio is at hand."""
+    """`file`, `start` and `end`; `fold` after cross-validation; `path`, except in a run read from disk."""
     classes: list[str]
     targets: np.ndarray
     """Booleans, `[clips, classes]`."""

@@ -7,18 +7,14 @@ gives the plain score, random counts give a bootstrap, and leaving one block out
 import numpy as np
 
 from bioacoustic.metrics.predictions import Predictions
+from bioacoustic.metrics.types import ScoreName
 
-MAX_BLOCKS = 1000
 MAX_RECALL_STEPS = 100
 
 
-def blocks_of(units: np.ndarray) -> np.ndarray:
-    """Number the units from 0. Many units are pooled at random, which leaves a score's variance as it is."""
-    names, numbers = np.unique(units, return_inverse=True)
-    return np.random.default_rng(0).permutation(len(names))[numbers] % MAX_BLOCKS
-
-
-def class_scores(predictions: Predictions, blocks: np.ndarray, draws: np.ndarray) -> dict[str, np.ndarray]:
+def class_scores(
+    predictions: Predictions, blocks: np.ndarray, draws: np.ndarray
+) -> dict[ScoreName, np.ndarray]:
     """Each score as `[draws, classes]`, NaN for a class with no clip; accuracy is `[draws, 1]`."""
 
     def count(chosen: np.ndarray) -> np.ndarray:
@@ -27,7 +23,7 @@ def class_scores(predictions: Predictions, blocks: np.ndarray, draws: np.ndarray
 
     hits = count(predictions.targets & predictions.decided)
     labelled, answered = count(predictions.targets), count(predictions.decided)
-    scores = {
+    scores: dict[ScoreName, np.ndarray] = {
         "precision": np.where(labelled > 0, np.nan_to_num(_ratio(hits, answered)), np.nan),
         "recall": _ratio(hits, labelled),
         "f1": np.where(labelled > 0, _ratio(2 * hits, labelled + answered), np.nan),
@@ -66,7 +62,7 @@ def _average_precision(
 
     if len(draws) == 1 or len(thresholds) <= MAX_RECALL_STEPS:
         return area(draws, blocks, steps)
-    # A coarser curve varies between draws as the full one does. Its small offset is taken out.
+    # For speed, resample a curve with fewer steps, then shift it to agree with the full curve's score.
     coarse = steps * MAX_RECALL_STEPS // len(thresholds)
     once, one_block = np.ones((1, 1)), np.zeros(len(rows), int)
     offset = area(once, one_block, steps) - area(once, one_block, coarse)

@@ -3,10 +3,19 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, fbeta_score
 
 from bioacoustic.data.clips import Annotations
-from bioacoustic.metrics.events import Matcher, average_precision, covered_seconds, event_metrics
+from bioacoustic.metrics.clips import measure
+from bioacoustic.metrics.events import (
+    Counts,
+    Matcher,
+    average_precision,
+    covered_seconds,
+    event_metrics,
+    f_score,
+    with_event_headline,
+)
 
 
 def matcher(*rows, partly=False):
@@ -68,3 +77,26 @@ def test_average_precision_agrees_with_scikit_learn(rows):
     weights = np.where(table["found"], 1, table["weight"])
     expected = average_precision_score(table["found"], table["score"], sample_weight=weights)
     assert average_precision(table, table["found"].sum()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("beta", [1, 2])
+def test_the_f_score_agrees_with_scikit_learn(beta):
+    expected = fbeta_score([1] * 7 + [0] * 2, [1] * 4 + [0] * 3 + [1] * 2, beta=beta)
+    assert Counts(calls=7, found=4, false_alarms=2).f_score(beta) == pytest.approx(expected)
+    np.testing.assert_allclose(f_score([[7, 4, 2], [3, 0, 0], [0, 0, 0]], beta), [expected, 0, np.nan])
+
+
+def test_a_fold_with_no_call_and_no_detection_has_no_f1(make_predictions):
+    counts = pd.DataFrame(
+        {
+            "unit": [0, 1, 2],
+            "fold": list("123"),
+            "calls": [2, 4, 0],
+            "found": [2, 2, 0],
+            "false_alarms": [0, 2, 0],
+        }
+    )
+    metrics = with_event_headline(measure(make_predictions("a", multilabel=True)), {"f1": 2 / 3}, counts)
+    assert [fold["event_f1"] for fold in metrics["folds"].values()] == [1, 0.5, None]
+    assert (metrics["mean"]["event_f1"], metrics["sd"]["event_f1"]) == pytest.approx((0.75, 0.125**0.5))
+    assert metrics["intervals"]["event_f1"] == [0.5, 1]
