@@ -1,4 +1,4 @@
-"""The look that every figure shares. Nothing here touches pyplot or leaves matplotlib changed."""
+"""The look that every figure shares. It uses no pyplot, and changes no global matplotlib setting."""
 
 import io
 import warnings

@@ -27,7 +27,7 @@ def embedding_figures(embeddings: Embeddings, predictions: Predictions) -> dict[
     labels = labels[predictions.weights[embeddings.rows] > 0]
     if len(labels) < 5 or not np.ptp(embeddings.values, axis=0).any():
         return {}
-    # Classes take turns, so that the rare ones are on the map too.
+    # Take one clip of each class in turn, so that rare classes are on the map too.
     shuffled = labels.sample(frac=1, random_state=0)
     drawn = shuffled.iloc[np.argsort(shuffled.groupby(shuffled).cumcount(), kind="stable")[:MAX_POINTS]]
     scaler = StandardScaler()

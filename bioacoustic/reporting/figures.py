@@ -1,13 +1,13 @@
 """Figures of a run's scores and of its classes' sounds."""
 
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from bioacoustic.metrics.types import CalibrationBin, Metrics
 from bioacoustic.reporting.drawing import BLUE, DPI, GREY, ORANGE, canvas, shortened
 from bioacoustic.reporting.sounds import PICTURE_WIDTH, Picture
 
@@ -33,10 +33,8 @@ def curves(by_fold: dict[str, dict[str, list[float]]]) -> Figure:
     return figure
 
 
-def calibration(bins: list[dict[str, float]]) -> Figure:
-    confidence, correct, share = (
-        np.array([b[key] for b in bins]) for key in ("confidence", "correct", "share")
-    )
+def calibration(bins: list[CalibrationBin]) -> Figure:
+    confidence, correct, share = np.array([[b["confidence"], b["correct"], b["share"]] for b in bins]).T
     figure, axes = canvas(3, 2.6)
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
     axes.plot(confidence, correct, color=BLUE, lw=1)
@@ -45,7 +43,7 @@ def calibration(bins: list[dict[str, float]]) -> Figure:
     return figure
 
 
-def confusion(metrics: dict[str, Any], limit: int) -> Figure:
+def confusion(metrics: Metrics, limit: int) -> Figure:
     """The confusion matrix of the `limit` classes that take part in the most mistakes."""
     counts = np.array(metrics["confusion"])
     mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
@@ -90,7 +88,7 @@ def class_sounds(pictures: dict[str, Picture]) -> Figure:
     axes.set(xlim=(0, sheet_width), ylim=(sheet_height, 0))
     for index, (name, picture) in enumerate(pictures.items()):
         left, top = index % columns * width + gap // 2, index // columns * height + title
-        # An image for each class: matplotlib takes over 100 bytes a pixel to draw one.
+        # Separate small images, because matplotlib needs over 100 bytes a pixel to draw one large image.
         extent = left, left + picture.image.width, top + picture.image.height, top
         axes.imshow(picture.image, extent=extent, aspect="auto", interpolation="nearest")
         axes.text(left, top - 4, f"{shortened(name)}\n{picture.extent}", va="bottom", size=10)

@@ -1,11 +1,14 @@
 """A methods paragraph, written from the recipe and the metrics."""
 
 from importlib.metadata import version
+from pathlib import PureWindowsPath
 from typing import Any
 
 from bioacoustic.errors import counted
-from bioacoustic.metrics.clips import BOOTSTRAP_DRAWS, SCORE_NAMES
+from bioacoustic.metrics import summary
+from bioacoustic.metrics.intervals import BOOTSTRAP_DRAWS
 from bioacoustic.metrics.summary import percent, span, tested
+from bioacoustic.runs.run import RunMetrics
 
 # Anything else, a plugin included, goes by its registered name.
 _PHRASES = {
@@ -26,7 +29,10 @@ _PHRASES = {
         "logistic": "logistic regression",
         "ridge": "ridge regression",
     },
+    "optimizer": {"adamw": "AdamW", "sgd": "stochastic gradient descent"},
+    "callback": {"swa": "stochastic weight averaging", "time_limit": "a time limit"},
 }
+_PRECISIONS = {"bf16-mixed": "bfloat16 mixed precision", "16-mixed": "float16 mixed precision"}
 _BALANCE = {
     "classes": "Classes were given equal total weight.",
     "groups": "Classes, and the groups within each, were given equal total weight.",
@@ -34,18 +40,21 @@ _BALANCE = {
 }
 
 
-def methods_paragraph(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
+def methods_paragraph(recipe: dict[str, Any], metrics: RunMetrics) -> str:
+    task = "Calls were detected" if "events" in metrics else "Sounds were classified"
     sentences = [
-        f"Sounds were classified with bioacoustic {version('bioacoustic')} (seed {recipe['seed']}).",
+        f"{task} with bioacoustic {version('bioacoustic')} (seed {recipe['seed']}).",
         _audio(recipe, metrics),
         _pipeline(recipe),
         _training(recipe, metrics),
         _testing(metrics),
+        summary.repeats(metrics),
+        summary.FAST_DEV_RUN if summary.is_fast_dev_run(metrics) else None,
     ]
     return " ".join(filter(None, sentences))
 
 
-def _audio(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
+def _audio(recipe: dict[str, Any], metrics: RunMetrics) -> str:
     data, limits = recipe["data"], metrics.get("band_limits", [])
     high_hz = dict(limits).get(recipe["encoder"]["name"], data["high_hz"])
     branches = [
@@ -69,32 +78,61 @@ def _pipeline(recipe: dict[str, Any]) -> str:
     return f"Each window was {', '.join(steps)}."
 
 
-def _training(recipe: dict[str, Any], metrics: dict[str, Any]) -> str:
+def _training(recipe: dict[str, Any], metrics: RunMetrics) -> str:
     train, sentences = recipe["train"], []
+    if train["init_from"]:  # A Windows path splits at either kind of slash.
+        name = PureWindowsPath(train["init_from"]).name
+        sentences.append(f"The initial weights came from an earlier model ({name}).")
     if metrics.get("chosen"):
         sentences.append("The classifier's settings were chosen within each fold's training data.")
     if recipe["augment"]:
         sentences.append(f"Training data were augmented with {_value(recipe['augment'])}.")
-    # Only a network that was trained by gradient has curves.
-    if any(metrics["curves"].values()):
-        decay = f", weight decay {train['weight_decay']:g}" if train["weight_decay"] else ""
-        length = f"for {counted(train['epochs'], 'epoch')}"
-        if train["patience"]:
-            length = (
-                f"for at most {counted(train['epochs'], 'epoch')}, stopping after {train['patience']} "
-                "without a better loss on a validation split of the training data"
-            )
-        sentences.append(
-            f"The network was trained on the {_value(train['loss'])} loss with {_value(train['optimizer'])} (learning rate "
-            f"{train['learning_rate']:g}, {_value(train['schedule'])} schedule{decay}, batches of "
-            f"{train['batch_size']}) {length}."
-        )
+    if trained_by_gradient(metrics):
+        sentences.append(_gradient_descent(train))
     if rounds := train["hard_negative_rounds"]:
         sentences.append(f"The highest-scoring background was added in {counted(rounds, 'round')}.")
     return " ".join([*sentences, _BALANCE[train["balance"]]]).strip()
 
 
-def _testing(metrics: dict[str, Any]) -> str:
+def trained_by_gradient(metrics: RunMetrics) -> bool:
+    return any(metrics["curves"].values())
+
+
+def stops_early(train: dict[str, Any]) -> bool:
+    """Weight averaging keeps the average and not the best epoch, so it turns early stopping off."""
+    return bool(train["patience"]) and all(spec["name"] != "swa" for spec in train["callbacks"])
+
+
+def _gradient_descent(train: dict[str, Any]) -> str:
+    length = counted(train["epochs"], "epoch")
+    if stops_early(train):
+        length = (
+            f"at most {length}, stopping after {train['patience']} without a better loss on a validation "
+            "split of the training data"
+        )
+    rates = [f"{rate:g} for the {_slot_name(slot)}" for slot, rate in train["learning_rates"].items()]
+    schedule = f"a {train['schedule']['name']} schedule{_arguments(train['schedule'])}"
+    if warmup := train["warmup_epochs"]:
+        schedule += f" and a warm-up of {warmup:g} epoch{'' if warmup == 1 else 's'}"
+    steps = [f"batches of {train['batch_size']}"]
+    if train["accumulate_grad_batches"] > 1:
+        steps.append(f"gradients accumulated over {train['accumulate_grad_batches']} batches")
+    if train["gradient_clip_val"]:
+        steps.append(f"gradients clipped to a norm of {train['gradient_clip_val']:g}")
+    if train["weight_decay"]:
+        steps.append(f"weight decay {train['weight_decay']:g}")
+    if train["precision"] in _PRECISIONS:
+        steps.append(_PRECISIONS[train["precision"]])
+    steps += [_component("callback", spec) for spec in train["callbacks"]]
+    return (
+        f"The network was trained on the {train['loss']['name']} loss{_arguments(train['loss'])} with "
+        f"{_component('optimizer', train['optimizer'])} for {length}. The learning rate was "
+        f"{train['learning_rate']:g}{f' ({_joined(rates)})' if rates else ''}, with {schedule}. "
+        f"Training used {_joined(steps)}."
+    )
+
+
+def _testing(metrics: RunMetrics) -> str:
     folds, name = len(metrics["folds"]), metrics["headline"]
     design = f"{folds}-fold cross-validation" if folds > 1 else "one held-out split"
     uncertainty = ""
@@ -105,17 +143,26 @@ def _testing(metrics: dict[str, Any]) -> str:
         )
     return (
         f"Performance on {metrics['measures']} was estimated by {design}: over {tested(metrics)}, "
-        f"{SCORE_NAMES[name]} was {percent(metrics[name])}{uncertainty}."
+        f"{summary.score_name(metrics, name)} was {percent(metrics[name])}{uncertainty}."
         + (
             " A detection found a call if their intersection over union was 0.5 or more."
-            * ("events" in metrics)
+            * (name == "event_f1")
         )
     )
 
 
 def _component(slot: str, spec: dict[str, Any]) -> str:
-    default = f"the {spec['name']} {slot.replace('frontend', 'front end')}"
+    default = f"the {spec['name']} {_slot_name(slot)}"
     return _PHRASES[slot].get(spec["name"], default) + _arguments(spec)
+
+
+def _slot_name(slot: str) -> str:
+    return slot.replace("frontend", "front end")
+
+
+def _joined(phrases: list[str]) -> str:
+    *others, last = phrases
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _arguments(spec: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A run's figures, and its report: one page that needs nothing else."""
+"""A run's figures, and its report: one self-contained HTML page."""
 
 import io
 from collections.abc import Iterator
@@ -12,12 +12,13 @@ from PIL import Image
 from bioacoustic.console import note
 from bioacoustic.errors import InputError
 from bioacoustic.metrics import summary
-from bioacoustic.metrics.clips import SCORE_NAMES
+from bioacoustic.metrics.mistakes import describe_rows, worst_mistakes
+from bioacoustic.metrics.types import Metrics
 from bioacoustic.reporting import drawing, figures, sounds
 from bioacoustic.reporting.embedding_figures import embedding_figures
 from bioacoustic.reporting.methods import methods_paragraph
 from bioacoustic.reporting.sharing import PathHider, data_uri, render
-from bioacoustic.runs.run import RunResult, describe_rows, worst_mistakes
+from bioacoustic.runs.run import RunResult
 from bioacoustic.storage import write_text
 
 CLOSE_UP_CLASSES = 30
@@ -25,24 +26,26 @@ CLOSE_UP_CLASSES = 30
 
 def write_report(result: RunResult) -> None:
     """Write figures/*.png and report.html into the run folder."""
-    hide = PathHider([result])
+    hide = PathHider.of([result])
     metrics, recipe = hide(result.metrics), hide(result.recipe)
     examples = _class_examples(result)
     images = {}
     with drawing.style():
         for name, figure in _figures(result):
-            drawing.save(figure, path := result.folder / "figures" / f"{name}.png")
+            drawing.save(figure, path := result.figures_folder / f"{name}.png")
             with Image.open(path) as image:
                 width = round(image.width * 100 / figure.dpi)
             images[name] = {"uri": data_uri("image/png", path.read_bytes()), "width": width}
         if examples:
-            drawing.save(figures.class_sounds(examples), result.folder / "figures" / "classes.png")
+            drawing.save(figures.class_sounds(examples), result.figures_folder / "classes.png")
     page = render(
         "report.html",
         title=result.name,
         metrics=metrics,
         data=recipe["data"]["path"],
-        headline=SCORE_NAMES[metrics["headline"]],
+        headline=summary.score_name(metrics, metrics["headline"]),
+        item=summary.item_name(metrics),
+        repeats=summary.repeats(metrics),
         scope=summary.scope(metrics),
         scores=summary.score_rows(metrics),
         events=(events := metrics.get("events"))
@@ -59,7 +62,7 @@ def write_report(result: RunResult) -> None:
         mistakes=_mistakes(result, hide),
         methods=methods_paragraph(recipe, metrics),
     )
-    write_text(result.folder / "report.html", page)
+    write_text(result.report_path, page)
 
 
 def _figures(result: RunResult) -> Iterator[tuple[str, Figure]]:
@@ -76,7 +79,7 @@ def _figures(result: RunResult) -> Iterator[tuple[str, Figure]]:
 
 
 def _class_examples(result: RunResult) -> dict[str, sounds.Picture]:
-    """The highest-scoring clip of each class. A file that has gone since training costs only its picture."""
+    """The highest-scoring clip of each class. A class whose clip cannot be read is left out."""
     predictions, examples = result.predictions, {}
     commonest = np.argsort(-predictions.targets.sum(axis=0), kind="stable")[: drawing.MAX_CLASSES_DRAWN]
     for column in np.sort(commonest):
@@ -88,7 +91,7 @@ def _class_examples(result: RunResult) -> dict[str, sounds.Picture]:
 
 def _mistakes(result: RunResult, hide: PathHider) -> list[dict[str, Any]]:
     rows = worst_mistakes(result.predictions)
-    mistakes = hide(describe_rows(result.predictions, rows))
+    mistakes = [dict(clip) for clip in hide(describe_rows(result.predictions, rows))]
     for row, mistake in zip(rows, mistakes, strict=True):
         if sound := _excerpt(result, row):
             mistake |= _shown(sounds.picture(sound))
@@ -112,7 +115,7 @@ def _shown(picture: sounds.Picture) -> dict[str, str]:
     return {"image": data_uri("image/webp", file.getvalue()), "extent": picture.extent}
 
 
-def _commonest_confusions(metrics: dict[str, Any]) -> dict[str, str]:
+def _commonest_confusions(metrics: Metrics) -> dict[str, str]:
     """For each class with mistakes, the wrong answer that it got most often."""
     if not metrics["confusion"]:
         return {}

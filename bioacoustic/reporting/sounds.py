@@ -31,7 +31,7 @@ class Excerpt:
     rate: int
     band: tuple[float, float]
     speed: float
-    """How much faster than life it must be played to be heard."""
+    """The playback speed that brings the band into human hearing. 1 is the recorded speed."""
     offset: float
     """Seconds from the start of the clip."""
     clip_seconds: float
@@ -124,7 +124,7 @@ def picture(sound: Excerpt) -> Picture:
 
 
 def _highest_visible(sound: Excerpt) -> float:
-    """Where the spectrogram would turn blank. Stopping there keeps low calls legible in a wide band."""
+    """The highest frequency with visible energy. The picture ends there, so that low calls are legible."""
     low, high = sound.band
     power, hertz = _power(sound, 1024, 1024, low, high)
     peaks = power.max(axis=0)
@@ -143,7 +143,7 @@ def _spectrogram(sound: Excerpt, low: float, high: float) -> Image.Image:
         (PICTURE_WIDTH, _SPECTROGRAM_HEIGHT), Image.Resampling.BILINEAR
     )
     decibels = 10 * np.log10(_unit_peak(np.asarray(scaled)) + 1e-12)
-    # Darkest a little below the noise, so that calls in loud noise keep their contrast.
+    # Black is set 5 dB below the noise floor, so that calls in loud noise keep their contrast.
     depth = np.clip(5 - np.percentile(decibels, 25), _RANGE_DB / 3, _RANGE_DB)
     return Image.fromarray(_PALETTE[(255 * np.clip(1 + decibels / depth, 0, 1)).astype(np.uint8)])
 

@@ -165,3 +165,37 @@ def test_other_data_are_refused_without_all_that_follows_from_them(sweep, make_p
     make_run(sweep / "other", make_predictions(), recipe={"data": data}, fingerprint={"data": "d2"})
     with pytest.raises(InputError, match=r"\(data.path is .* against elsewhere\), so"):
         compare(sweep)
+
+
+def test_repeats_are_shown_and_a_fast_dev_run_is_last_with_a_warning(
+    tmp_path, make_predictions, make_run, capsys
+):
+    repeats = {"scores": [0.6, 0.8], "mean": 0.7, "sd": 0.14, "folds_vary": True}
+    make_run(tmp_path / "trial", make_predictions(skill=9), fast_dev_run=True, warnings=["Odd."])
+    make_run(tmp_path / "twice", make_predictions(), repeats=repeats, warnings=["Odd."])
+    comparison = compare(tmp_path)
+    comparison.show()
+    text = capsys.readouterr().out
+    assert list(comparison.table["run"]) == ["twice", "trial"]
+    assert "70.0% ± 14.0 of 2" in text and "WARNING: twice, trial: Odd." in text
+    assert all(
+        "trial: This is a train.fast_dev_run" in each
+        for each in (text, *map(comparison.text, (".md", ".html")))
+    )
+
+
+def test_a_slots_own_rate_and_the_first_weights_are_differences(tmp_path, make_predictions, make_run):
+    first, second = ({"init_from": str(tmp_path / "secret" / name / "model")} for name in "ab")
+    second |= {"learning_rates": {"encoder": 0.5}, "warmup_epochs": 2.0}
+    for curves, more in [
+        ({}, {}),
+        (
+            {"1": {"train_loss": [1]}},
+            {"train.warmup_epochs": ["0.0", "2.0"], "train.learning_rates.encoder": ["null", "0.5"]},
+        ),
+    ]:
+        runs = [
+            make_run(tmp_path / name, make_predictions(), recipe={"train": train}, curves=curves)
+            for name, train in [("one", first), ("two", second)]
+        ]
+        assert compare(runs).settings.to_dict("list") == {"train.init_from": ["a/model", "b/model"]} | more

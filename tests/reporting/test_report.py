@@ -3,8 +3,10 @@ import html
 import io
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from PIL import Image
@@ -14,6 +16,7 @@ from bioacoustic.reporting import drawing, figures, sounds
 from bioacoustic.reporting.embedding_figures import embedding_figures
 from bioacoustic.reporting.methods import methods_paragraph
 from bioacoustic.reporting.report import write_report
+from bioacoustic.reporting.sharing import PathHider
 from bioacoustic.runs.run import Embeddings
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -109,13 +112,18 @@ def test_a_detector_of_one_class_reports_its_events(tmp_path, make_predictions, 
         tmp_path / "run",
         predictions,
         curves={},
-        events=events | {"hours": 1.2, "per_class": {"upcall": events}},
+        events=events | {"min_iou": 0.5, "hours": 1.2, "per_class": {"upcall": events}},
         notes=["A file was skipped."],
+        warnings=["Few weights matched."],
+        repeats={"scores": [0.6, 0.8], "mean": 0.7, "sd": 0.14, "folds_vary": True},
     )
     write_report(run)
     page = page_of(run)
     assert "<td>73</td><td>61</td>" in page and "labelled background, heard as upcall" in page
     assert "Confusion" not in page and "Adam" not in page
+    assert '<p class="caution warning">Few weights matched.</p>' in page
+    assert page.count("Over 2 repeats") == 2  # At the top, and in the methods.
+    assert "<th>windows</th>" in page and "73 calls (120 windows)" in page
     assert "found nothing beyond the notes above" in page
 
 
@@ -224,3 +232,38 @@ def test_methods_give_the_band_that_the_encoder_heard(tmp_path, make_predictions
     recipe = {"encoder": {"name": encoder}}
     run = make_run(tmp_path / "run", make_predictions(), recipe=recipe, band_limits=[["onnx", 1000]])
     assert phrase in methods_paragraph(run.recipe, run.metrics)
+
+
+def test_methods_describe_gradient_settings_only_where_they_were_used(tmp_path, make_predictions, make_run):
+    train = {
+        "optimizer": {"name": "sgd", "momentum": 0.8},
+        "learning_rates": {"frontend": 0.01, "encoder": 1e-5},
+        "schedule": {"name": "step", "factor": 0.1, "epochs": 10},
+        "warmup_epochs": 1.5,
+        "gradient_clip_val": 2.0,
+        "accumulate_grad_batches": 4,
+        "precision": "bf16-mixed",
+        "callbacks": [{"name": "swa", "start": 0.6}],
+        "init_from": str(tmp_path / "secret site" / "owls"),
+    }
+    run = make_run(tmp_path / "run", make_predictions(), recipe={"train": train})
+    text = methods_paragraph(run.recipe, run.metrics)
+    without_gradient = methods_paragraph(run.recipe, run.metrics | {"curves": {}})
+    for phrase in [
+        "stochastic gradient descent (momentum: 0.8) for 40 epochs.",
+        "0.001 (0.01 for the front end and 1e-05 for the encoder)",
+        "a step schedule (factor: 0.1, epochs: 10) and a warm-up of 1.5 epochs",
+        "accumulated over 4 batches, gradients clipped to a norm of 2, bfloat16 mixed precision",
+        "stochastic weight averaging (start: 0.6)",
+    ]:
+        assert phrase in text and phrase not in without_gradient
+    assert "earlier model (owls)" in text and "secret" not in text
+    run.recipe["train"]["callbacks"] = []
+    assert "at most 40 epochs, stopping after 8" in methods_paragraph(run.recipe, run.metrics)
+
+
+def test_folders_are_hidden_without_a_finished_run(tmp_path):
+    audio = pd.Series([str(tmp_path / "site" / day / "1.wav") for day in ("may", "june")])
+    hide = PathHider([tmp_path / "runs" / "owl"], audio)
+    given = {"note": [f"See {tmp_path / 'runs' / 'owl' / 'model'} and {audio[0]}."], "count": 2}
+    assert hide(given) == {"note": [f"See model and {Path('may', '1.wav')}."], "count": 2}
