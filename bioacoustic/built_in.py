@@ -1,5 +1,6 @@
 """Importing this registers every built-in component."""
 
+from bioacoustic.models import run_encoder  # noqa: F401
 from bioacoustic.pipeline import augmentations, callbacks, losses, optimization  # noqa: F401
 from bioacoustic.pipeline.classifiers import dense, linear, neighbours, svm  # noqa: F401
 from bioacoustic.pipeline.encoders import autoencoder, cnn, hugging_face, identity, onnx_file, parallel, vit  # noqa: F401

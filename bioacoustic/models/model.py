@@ -28,6 +28,8 @@ from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec
 from bioacoustic.storage import digest, read_json, write_bytes, write_json
 
 MODEL_FORMAT = 2
+AUDIO_SETTINGS = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips")
+"""The data settings that a network is built for."""
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -38,7 +40,7 @@ class _Pipeline(Section):
     classifier: ClassifierSpec
 
 
-class _Description(Section):
+class Description(Section):
     format: int
     classes: Annotated[list[str], Field(min_length=1)]
     multilabel: bool
@@ -173,20 +175,11 @@ def load_model(source: ModelSource) -> Model:
     """Open a saved model. This needs neither the network, the cache nor the training data."""
     if isinstance(source, Model):
         return source
-    folder = _find(Path(source).expanduser())
-    stored = read_json(folder / _DESCRIPTION)
-    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-        raise InputError(f"{folder / _DESCRIPTION} does not describe a bioacoustic model.")
-    if stored["format"] > MODEL_FORMAT:
-        raise InputError(
-            f"{folder} has model format {stored['format']}, and this version reads up to {MODEL_FORMAT}. "
-            "Upgrade bioacoustic."
-        )
+    if isinstance(source, list | tuple):
+        raise InputError("This takes one model. Only predict, evaluate and detect take several.")
+    folder = find_model(source)
+    description = read_description(folder)
     try:
-        description = validate(_Description, stored)
-        check_audio_settings(description.data)
-        if len(description.thresholds) != len(description.classes):
-            raise SettingError("thresholds", "there should be one for each class.")
         context = audio_context(description.data, len(description.classes), description.multilabel)
         network = Network(dict(description.pipeline), replace(context, saved=folder))
     except InputError as error:
@@ -213,7 +206,29 @@ def load_model(source: ModelSource) -> Model:
     )
 
 
-def _find(path: Path) -> Path:
+def read_description(folder: Path) -> Description:
+    """A model folder's model.json, checked."""
+    stored = read_json(folder / _DESCRIPTION)
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise InputError(f"{folder / _DESCRIPTION} does not describe a bioacoustic model.")
+    if stored["format"] > MODEL_FORMAT:
+        raise InputError(
+            f"{folder} has model format {stored['format']}, and this version reads up to {MODEL_FORMAT}. "
+            "Upgrade bioacoustic."
+        )
+    try:
+        description = validate(Description, stored)
+        check_audio_settings(description.data)
+        if len(description.thresholds) != len(description.classes):
+            raise SettingError("thresholds", "there should be one for each class.")
+    except InputError as error:
+        raise InputError(f"The model in {folder} cannot be opened: {error}") from error
+    return description
+
+
+def find_model(source: str | PathLike[str]) -> Path:
+    """The model folder of a run, or the folder itself if it is one."""
+    path = Path(source).expanduser()
     for folder in (path / "model", path):
         if (folder / _DESCRIPTION).is_file():
             return folder
