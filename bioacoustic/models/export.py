@@ -32,7 +32,7 @@ MAX_BYTES = 2**31
 
 
 def export(model: ModelSource, out: str | Path) -> Path:
-    """Write `model` as ONNX: `waveform [batch, samples]` in, `scores [batch, classes]` out."""
+    """Write `model` as ONNX: `waveform` in, and `scores` and `embedding` out."""
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise InputError(f"Cannot write {out}: the file's name should end in .onnx.")
@@ -45,7 +45,6 @@ def export(model: ModelSource, out: str | Path) -> Path:
         raise InputError("The model's weights are over 2 GB, which is more than one ONNX file can hold.")
     with _quietly(), torch.no_grad():
         graph = _export_network(copy.deepcopy(model.network).cpu().eval())
-    del graph.graph.output[1:]
     onnx.helper.set_model_props(graph, _metadata(model))
     written, notes = write_result(out, graph.SerializeToString(), model.fingerprint)
     for note in notes:
@@ -69,9 +68,8 @@ def _metadata(model: Model) -> dict[str, str]:
 
 def _export_network(network: Network) -> Any:
     def outputs(waves: Tensor) -> dict[str, Tensor]:
-        # The embedding is there for the check: a score near 0 or 1 would hide a fault.
         embedding = network.embed(network.forward_frozen(full(waves)))
-        return {"scores": network.calibrated(network.classify(embedding)), "checked": embedding}
+        return {"scores": network.calibrated(network.classify(embedding)), "embedding": embedding}
 
     probes = _probes(network.context.window)
     try:

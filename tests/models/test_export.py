@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -116,7 +117,12 @@ def test_the_file_describes_itself(exported):
     assert [(entry.name, entry.shape) for entry in session.get_inputs()] == [
         ("waveform", ["batch", "samples"])
     ]
-    assert [(entry.name, entry.shape) for entry in session.get_outputs()] == [("scores", ["batch", 3])]
+    assert [(entry.name, entry.shape) for entry in session.get_outputs()] == [
+        ("scores", ["batch", 3]),
+        ("embedding", ["batch", 32]),
+    ]
+    (embedding,) = session.run(["embedding"], {"waveform": call(0, 9000)[None]})
+    assert embedding == pytest.approx(exported[0].embed_clips([[call(0, 9000)]]), abs=1e-2)
     assert {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()} == {
         "classes": CLASSES,
         "multilabel": True,
@@ -134,9 +140,28 @@ def test_an_exported_model_is_an_encoder_that_exports_again(exported, tmp_path):
     inner, file = exported
     model = small_model(pipeline_of(encoder={"name": "onnx", "model": str(file)}))
     clip = call(0, WINDOW)
-    assert model.embed_clips([[clip]])[0, :3] == pytest.approx(inner.score_windows([clip])[0], abs=1e-3)
+    assert model.embed_clips([[clip]])[0, :32] == pytest.approx(inner.embed_clips([[clip]])[0], abs=1e-2)
     slowed = small_model(pipeline_of(encoder={"name": "onnx", "model": str(file), "slow": 1.5}))
     assert_same_scores(slowed, export(slowed, tmp_path / "outer.onnx"))
+
+
+def test_a_model_with_a_run_as_its_encoder_exports_without_that_run(tmp_path):
+    torch.manual_seed(0)
+    data = DataSettings(sample_rate=12_000, high_hz=6000, window=2)
+    pipeline = pipeline_of(
+        frontend={"name": "log_mel", "bands": 16}, head={"name": "gru", "units": 4}, classifier="dense"
+    )
+    Model(Network(pipeline, audio_context(data, 3)), CLASSES, data, np.zeros(3)).save(tmp_path / "old")
+    pipeline = pipeline_of(encoder={"name": "run", "path": str(tmp_path / "old")}, classifier="dense")
+    Model(Network(pipeline, audio_context(DATA, 3)), CLASSES, DATA, np.zeros(3)).save(tmp_path / "new")
+    shutil.rmtree(tmp_path / "old")
+    model = load_model(tmp_path / "new")
+    session = onnxruntime.InferenceSession(export(model, tmp_path / "new.onnx"))
+    for samples in (WINDOW, 40_011, 700):  # Three pieces, two, and one.
+        clip = call(samples, samples)
+        scores, embedding = session.run(None, {"waveform": clip[None]})
+        assert embedding == pytest.approx(model.embed_clips([[clip]]), abs=1e-4)
+        assert scores == pytest.approx(model.score_windows([clip]), abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
