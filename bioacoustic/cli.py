@@ -4,8 +4,10 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -30,11 +32,15 @@ def _load_plugins(files: list[Path] | None) -> list[Path] | None:
     return files
 
 
+Word = TypeVar("Word", str, Path)
 Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE.py", help="A local file of components to load.", callback=_load_plugins),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, or its model folder.")]
+Models = Annotated[
+    Path, Argument(metavar="MODEL...", help="A run folder, or its model folder. Several are an ensemble.")
+]
 Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Files or folders.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder per class, a table, or annotated recordings.")]
 Settings = Annotated[
@@ -49,6 +55,27 @@ def _channel(text: str | None) -> Any:
     from bioacoustic.data.defaults import checked_channel  # Here, so that --help stays quick.
 
     return checked_channel(text)
+
+
+def _is_run_or_model(word: str | Path) -> bool:
+    """A run that has no model counts too, so that it is refused and not searched for audio."""
+    folder = Path(word).expanduser()
+    marks = [
+        ["model.json", "weights.safetensors"],
+        ["model/model.json"],
+        ["metrics.json", "recipe.yaml"],
+        [".unfinished"],
+    ]
+    return any(all(os.path.lexists(folder / name) for name in names) for names in marks)
+
+
+def _split_models(first: Path, rest: Sequence[Word]) -> tuple[Path | list[Path], list[Word]]:
+    """The leading run or model folders, and the arguments after them. The last argument is never a model."""
+    more: list[Word] = list(takewhile(_is_run_or_model, rest[:-1]))
+    if not more:
+        return first, list(rest)
+    typer.echo(f"Using {1 + len(more)} models as an ensemble.", err=True)
+    return [first, *map(Path, more)], list(rest[len(more) :])
 
 
 def _finish(result: Any) -> None:
@@ -96,25 +123,27 @@ def fit(
 
 @app.command()
 def predict(
-    model: Model,
+    model: Models,
     audio: Audio,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: print the table.")] = None,
     channel: Channel = None,
     plugin: Plugins = None,
 ) -> None:
     """Classify clips: one row for each file."""
-    _finish(bioacoustic.predict(model, audio, out, _channel(channel)))
+    models, audio = _split_models(model, audio)
+    _finish(bioacoustic.predict(models, audio, out, _channel(channel)))
 
 
 @app.command()
-def evaluate(model: Model, data: Data, settings: Settings = None, plugin: Plugins = None) -> None:
+def evaluate(model: Models, data: Data, settings: Settings = None, plugin: Plugins = None) -> None:
     """Score a saved model on other labelled data."""
-    _finish(bioacoustic.evaluate(model, data, settings or ()))
+    models, (labelled, *overrides) = _split_models(model, [str(data), *(settings or ())])
+    _finish(bioacoustic.evaluate(models, labelled, overrides))
 
 
 @app.command()
 def detect(
-    model: Model,
+    model: Models,
     audio: Audio,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
     format: Annotated[
@@ -131,9 +160,10 @@ def detect(
     plugin: Plugins = None,
 ) -> None:
     """Find calls in long recordings."""
+    models, audio = _split_models(model, audio)
     _finish(
         bioacoustic.detect(
-            model, audio, out, format, threshold, hop, save_clips, workers, cluster, _channel(channel)
+            models, audio, out, format, threshold, hop, save_clips, workers, cluster, _channel(channel)
         )
     )
 
@@ -220,7 +250,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     plugin: Plugins = None,
 ) -> None:
-    """Write a model as one ONNX file: waveform in, scores out."""
+    """Write a model as one ONNX file: waveform in, scores and embedding out."""
     typer.echo(f"Wrote {bioacoustic.export(model, out)}")
 
 

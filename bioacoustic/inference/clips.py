@@ -9,8 +9,8 @@ from bioacoustic import console
 from bioacoustic.audio.silence import is_silent
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
+from bioacoustic.inference.ensemble import Scorer
 from bioacoustic.models.embedder import chunk_windows
-from bioacoustic.models.model import Model
 from bioacoustic.prefetch import prefetched
 
 
@@ -26,7 +26,7 @@ class Outputs:
 
 
 def run_clips(
-    model: Model,
+    model: Scorer,
     count: int,
     read: Callable[[int], tuple[np.ndarray, int]],
     compute: Callable[[Sequence[Windows]], np.ndarray],

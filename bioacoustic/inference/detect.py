@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -23,8 +22,9 @@ from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
 from bioacoustic.inference.detection.ledger import Entry, Ledger, updated_ledger
 from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
+from bioacoustic.inference.ensemble import ModelSources, Scorer, listed, load_scorer
 from bioacoustic.interrupts import interruptible
-from bioacoustic.models.model import Model, ModelSource, load_model
+from bioacoustic.models.model import Model, ModelSource
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
 
@@ -66,7 +66,7 @@ class Detections:
 
 @interruptible()
 def detect(
-    model: ModelSource,
+    model: ModelSources,
     audio: str | Path | Iterable[str | Path],
     out: str | Path,
     format: Format = "csv",
@@ -77,7 +77,7 @@ def detect(
     cluster: str | None = None,
     channel: Channel | None = None,
 ) -> Detections:
-    """Search recordings, and folders of them, for the model's classes.
+    """Search recordings, and folders of them, for the model's classes. A list of models is an ensemble.
 
     `out` gets `detections.csv`, and with `format` a Raven table or Audacity labels for each recording.
     `threshold`, `hop` (seconds between windows) and `channel` replace the model's own. `save_clips` is how many
@@ -93,14 +93,15 @@ def detect(
     folder = OutputFolder(Path(out).expanduser())
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
     recordings = _find_recordings(inputs, folder.root)
-    loaded = load_model(model) if isinstance(model, str | PathLike) else model
+    sources = listed(model)
+    loaded = load_scorer(sources)
     scan = Scan.plan(loaded, threshold, hop, channel)
     write_bytes(
         folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume and add to its results.\n"
     )
 
     fingerprint = loaded.fingerprint
-    sent = _on_disk(model, fingerprint, folder) if workers > 1 or cluster else loaded
+    sent = tuple(_on_disk(source, folder) for source in sources) if workers > 1 or cluster else loaded
     jobs = {
         path: Job(path.absolute(), sent, fingerprint, scan, folder.state.absolute()) for path in recordings
     }
@@ -157,11 +158,11 @@ def _find_recordings(inputs: list[Path], out: Path) -> list[Path]:
     return found
 
 
-def _on_disk(model: ModelSource, fingerprint: str, folder: OutputFolder) -> Path:
+def _on_disk(model: ModelSource, folder: OutputFolder) -> Path:
     """Where workers can open the model."""
     if not isinstance(model, Model):
         return Path(model).expanduser().absolute()
-    copy = folder.state.absolute() / f"model-{fingerprint}"
+    copy = folder.state.absolute() / f"model-{model.fingerprint}"
     model.save(copy)
     return copy
 
@@ -211,7 +212,7 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")  # A file name that is not UTF-8 keeps its bytes.
 
 
-def _cautions(model: Model, scan: Scan, done: dict[Path, Searched]) -> list[str]:
+def _cautions(model: Scorer, scan: Scan, done: dict[Path, Searched]) -> list[str]:
     rates = sorted({result.info.sample_rate for result in done.values()})
     notes = [warning for rate in rates if (warning := model.band_warning(rate))]
     if passed_over := [name for name in model.classes if name not in scan.thresholds]:

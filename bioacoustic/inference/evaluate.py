@@ -18,11 +18,12 @@ from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.data.readers.recordings import is_annotated
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.clips import run_clips
+from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer, members_of
 from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_detections
 from bioacoustic.metrics.clips import measure
 from bioacoustic.metrics.predictions import Predictions
 from bioacoustic.metrics.summary import show_summary
-from bioacoustic.models.model import Model, ModelSource, decide, load_model
+from bioacoustic.models.model import AUDIO_SETTINGS, Model, decide
 
 # How the training data were labelled applies to new data too, unless overridden.
 # How completely they were annotated does not.
@@ -33,7 +34,6 @@ _INHERITED = {
     "labels",
     "other_labels",
     "multilabel",
-    "channel",
 }
 _LABEL_SOURCES = {"label", "label_pattern", "label_level"}
 # What to do when an inherited setting does not suit the new data.
@@ -44,7 +44,7 @@ _WAYS_OUT = {
         "data.label_pattern=null to read the labels from the folders, table or annotations."
     ),
 }
-_FIXED_BY_FIT = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips", "max_background")
+_FIXED_BY_FIT = (*AUDIO_SETTINGS, "max_background")
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,21 @@ class Evaluation:
         show_summary(self.metrics)
 
 
-def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) -> Evaluation | DetectionScores:
+def evaluate(
+    model: ModelSources, data: str | Path, overrides: Overrides = ()
+) -> Evaluation | DetectionScores:
     """Score a model on labelled clips, or its detections on annotated recordings.
 
-    `overrides` are `data.` settings, such as `data.label=species`.
+    A list of models is an ensemble. `overrides` are `data.` settings, such as `data.label=species`.
     """
-    model = load_model(model)
+    scorer = load_scorer(model)
     given = parse_overrides(overrides)
-    settings = _settings(model, Path(data).expanduser(), given)
+    settings = _settings(scorer, Path(data).expanduser(), given)
     annotated = is_annotated(settings)
-    _refuse_changes(model, settings, _FIXED_BY_FIT if annotated else (*_FIXED_BY_FIT, "hop"))
+    for member in members_of(scorer):
+        _refuse_changes(member, settings, _FIXED_BY_FIT if annotated else (*_FIXED_BY_FIT, "hop"))
     try:
-        return evaluate_detections(model, settings) if annotated else _evaluate_clips(model, settings)
+        return evaluate_detections(scorer, settings) if annotated else _evaluate_clips(scorer, settings)
     except SettingError as error:
         if error.key not in _WAYS_OUT or error.key in given:
             raise
@@ -77,16 +80,21 @@ def evaluate(model: ModelSource, data: str | Path, overrides: Overrides = ()) ->
 
 def _refuse_changes(model: Model, settings: DataSettings, keys: tuple[str, ...]) -> None:
     given = settings.model_dump(include=set(keys), exclude_unset=True, exclude_none=True)
+    fitted = model.data.model_dump() | {"tight_clips": bool(model.data.tight_clips)}  # Format 1 has none.
     for key, value in given.items():
-        if value != (own := getattr(model.data, key)):
+        if value != fitted[key]:
             raise SettingError(
                 f"data.{key}",
-                f"{value:g} cannot apply here: the saved model has {'none' if own is None else format(own, 'g')}. "
+                f"{_as_typed(value)} cannot apply here: the saved model has {_as_typed(fitted[key])}. "
                 "Leave it out, or fit another model with it.",
             )
 
 
-def _evaluate_clips(model: Model, settings: DataSettings) -> Evaluation:
+def _as_typed(value: float | bool | None) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else f"{value:.10g}"
+
+
+def _evaluate_clips(model: Scorer, settings: DataSettings) -> Evaluation:
     clips = read_clips(settings, model.classes)
     if not set(clips.classes) & set(model.classes):
         raise InputError(
@@ -114,17 +122,21 @@ def _evaluate_clips(model: Model, settings: DataSettings) -> Evaluation:
     return Evaluation(measure(predictions) | {"notes": notes, "meaning": meaning}, predictions, failed)
 
 
-def _settings(model: Model, data: Path, overrides: dict[str, Any]) -> DataSettings:
+def _settings(model: Scorer, data: Path, overrides: dict[str, Any]) -> DataSettings:
     inherited = _INHERITED
     if any(overrides.get(f"data.{key}") for key in _LABEL_SOURCES):
         inherited = inherited - _LABEL_SOURCES
-    settings = data_settings(data, overrides, **model.data.model_dump(include=inherited))
+    fitted = model.data.model_dump(include=inherited)
+    if "data.channel" not in overrides:
+        fitted["channel"] = model.channel
+    settings = data_settings(data, overrides, **fitted)
     if data.is_dir() and not is_annotated(settings):  # Folders have no label column.
-        return data_settings(data, overrides, **model.data.model_dump(include=inherited - {"label"}))
+        fitted.pop("label", None)
+        return data_settings(data, overrides, **fitted)
     return settings
 
 
-def _predictions(model: Model, clips: ClipSet, scores: np.ndarray) -> Predictions:
+def _predictions(model: Scorer, clips: ClipSet, scores: np.ndarray) -> Predictions:
     classes = list(dict.fromkeys(model.classes + clips.classes))
     unknown = ((0, 0), (0, len(classes) - len(model.classes)))
     targets = pd.DataFrame(clips.targets, columns=clips.classes).reindex(columns=classes, fill_value=False)

@@ -13,6 +13,7 @@ from bioacoustic.data.clips import IGNORE, Annotations
 from bioacoustic.data.readers.recordings import read_recordings
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording
+from bioacoustic.inference.ensemble import Scorer
 from bioacoustic.metrics.events import (
     DETECTION_COLUMNS,
     LOWEST_SCORE,
@@ -21,7 +22,6 @@ from bioacoustic.metrics.events import (
     event_metrics,
 )
 from bioacoustic.metrics.summary import show_event_metrics
-from bioacoustic.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class DetectionScores:
             console.say(note)
 
 
-def evaluate_detections(model: Model, settings: DataSettings) -> DetectionScores:
+def evaluate_detections(model: Scorer, settings: DataSettings) -> DetectionScores:
     """Event precision, recall, F1, average precision and false alarms per hour, at the model's thresholds."""
     data = read_recordings(settings)
     scan = Scan.plan(model, hop=settings.hop, channel=settings.channel)

@@ -15,9 +15,10 @@ from bioacoustic.audio.windows import Windows
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.inference.clips import run_clips
+from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer
 from bioacoustic.inference.file_tables import write_table
 from bioacoustic.metrics.predictions import score_table
-from bioacoustic.models.model import Model, ModelSource, decide, load_model
+from bioacoustic.models.model import ModelSource, decide, load_model
 from bioacoustic.storage import check_writable, csv_text, digest
 
 Audio = str | Path | Iterable[str | Path]
@@ -46,28 +47,31 @@ class FileTable:
 
 
 def predict(
-    model: ModelSource, audio: Audio, out: str | Path | None = None, channel: decode.Channel | None = None
+    model: ModelSources, audio: Audio, out: str | Path | None = None, channel: decode.Channel | None = None
 ) -> FileTable:
-    """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`."""
+    """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`.
+
+    A list of models is an ensemble.
+    """
     target = _target(out, (".csv",))
-    model = load_model(model)
-    channel = checked_channel(channel) or model.channel
+    scorer = load_scorer(model)
+    channel = checked_channel(channel) or scorer.channel
     lengths: list[int] = []
 
     def score(clips: Sequence[Windows]) -> np.ndarray:
         lengths.extend(map(len, clips))
-        return model.score_clips(clips)
+        return scorer.score_clips(clips)
 
-    files, scores, failed, notes = _run(model, audio, channel, score, len(model.classes))
-    if model.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
+    files, scores, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes))
+    if scorer.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
         notes.append(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."
         )
-    decided = decide(scores, model.thresholds, model.multilabel) & ~np.isnan(scores)
-    table = score_table(model.classes, scores, decided)
+    decided = decide(scores, scorer.thresholds, scorer.multilabel) & ~np.isnan(scores)
+    table = score_table(scorer.classes, scores, decided)
     table.insert(0, "file", files)
-    return _finish(FileTable(table, failed, notes, target), "predict", model, channel)
+    return _finish(FileTable(table, failed, notes, target), "predict", scorer, channel)
 
 
 def embed(
@@ -84,7 +88,7 @@ def embed(
     return _finish(FileTable(table, failed, notes, target), "embed", model, channel)
 
 
-def _finish(result: FileTable, command: str, model: Model, channel: decode.Channel) -> FileTable:
+def _finish(result: FileTable, command: str, model: Scorer, channel: decode.Channel) -> FileTable:
     if not result.out:
         return result
     out, notes = write_table(result.out, result.table, digest(command, model.fingerprint, channel))
@@ -102,7 +106,7 @@ def _target(out: str | Path | None, suffixes: tuple[str, ...]) -> Path | None:
 
 
 def _run(
-    model: Model,
+    model: Scorer,
     audio: Audio,
     channel: decode.Channel,
     compute: Callable[[Sequence[Windows]], np.ndarray],

@@ -19,6 +19,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.inference import detect as detect_module
 from bioacoustic.inference.detect import detect
 from bioacoustic.inference.detection import scan as search
+from bioacoustic.inference.detection import window_scores
 from bioacoustic.inference.detection.activity import hourly_rates
 from bioacoustic.inference.detection.clock import start_time
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
@@ -98,7 +99,7 @@ def test_digital_silence_gives_no_detection(tmp_path, level):
 def test_events_do_not_depend_on_the_batch_size(tmp_path, monkeypatch):
     audio = record(tmp_path / "a.wav", 70, [3, 29.99, 60], rate=2205)
     usual = detect(LoudnessModel(), audio, tmp_path / "usual").events
-    monkeypatch.setattr(search, "chunk_windows", lambda window: 3)
+    monkeypatch.setattr(window_scores, "chunk_windows", lambda window: 3)
     assert len(usual) == 3 and detect(LoudnessModel(), audio, tmp_path / "small").events.equals(usual)
 
 

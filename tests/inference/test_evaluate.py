@@ -61,6 +61,16 @@ def test_a_setting_that_cannot_apply_to_a_saved_model_is_refused(fitted_with, to
         evaluate(fitted_with(), tones, [f"data.{key}=200"])
 
 
+def test_tight_clips_is_refused_in_the_words_of_a_recipe(fitted_with, tones):
+    for fitted in (False, None):
+        with pytest.raises(InputError, match="true cannot apply here: the saved model has false"):
+            evaluate(fitted_with(tight_clips=fitted), tones, ["data.tight_clips=true"])
+        assert (
+            evaluate(fitted_with(tight_clips=fitted), tones, ["data.tight_clips=false"]).metrics["accuracy"]
+            == 1
+        )
+
+
 def test_the_models_own_settings_may_be_repeated(fitted_with, tones):
     assert evaluate(fitted_with(), tones, ["data.window=0.6", "data.low_hz=null"]).metrics["accuracy"] == 1
 

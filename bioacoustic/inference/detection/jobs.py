@@ -9,9 +9,9 @@ from typing import Any
 
 from bioacoustic import console
 from bioacoustic.audio.decode import AudioInfo, probe, read
-from bioacoustic.errors import InputError
+from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.detection.scan import Scan, scan_recording, sound_seconds
-from bioacoustic.models.model import Model, load_model
+from bioacoustic.inference.ensemble import Scorer, load_scorer
 from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_json
 
 # Raise this when the same model and settings would give other events.
@@ -47,8 +47,8 @@ class Searched:
 @dataclass(frozen=True)
 class Job:
     recording: Path
-    model: Model | Path
-    """Workers get a path: weights are too large to send with every recording, and may be on a GPU."""
+    model: Scorer | tuple[Path, ...]
+    """Workers get paths: weights are too large to send with every recording, and may be on a GPU."""
     fingerprint: str
     scan: Scan
     state: Path
@@ -70,7 +70,7 @@ class Job:
 
     def run(self) -> Searched | str:
         """The result, or why there is none."""
-        model = _load(self.model, self.fingerprint) if isinstance(self.model, Path) else self.model
+        model = _load(self.model, self.fingerprint) if isinstance(self.model, tuple) else self.model
         try:
             info, stamp = probe(self.recording, self.scan.channel), file_stamp(self.recording)
             opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
@@ -92,8 +92,8 @@ class Job:
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path, fingerprint: str) -> Model:
-    model = load_model(path)
+def _load(paths: tuple[Path, ...], fingerprint: str) -> Scorer:
+    model = load_scorer(paths)
     if model.fingerprint != fingerprint:
-        raise InputError(f"{path} changed while it was in use. Run the command again.")
+        raise InputError(f"{listing(paths)} changed while it was in use. Run the command again.")
     return model

@@ -2,23 +2,20 @@
 
 import zlib
 from array import array
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from bioacoustic.audio.decode import AudioInfo, Channel, probe, stream
-from bioacoustic.audio.scanning import scan as scan_windows
 from bioacoustic.audio.silence import Silences
 from bioacoustic.data.clips import is_background_name
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
-from bioacoustic.models.embedder import chunk_windows
-from bioacoustic.models.model import Model
-from bioacoustic.prefetch import prefetched
+from bioacoustic.inference.detection.window_scores import averaged, scored_windows
+from bioacoustic.inference.ensemble import Scorer, members_of
 from bioacoustic.tasks.merge import Event, merge_windows
 
 
@@ -35,7 +32,7 @@ class Scan:
     @classmethod
     def plan(
         cls,
-        model: Model,
+        model: Scorer,
         threshold: float | None = None,
         hop: float | None = None,
         channel: Channel | None = None,
@@ -85,12 +82,12 @@ def sound_seconds(seconds: float, silences: list[tuple[float, float]]) -> float:
 
 
 def scan_recording(
-    model: Model, path: Path, scan: Scan, advance: Callable[[float], None] = lambda seconds: None
+    model: Scorer, path: Path, scan: Scan, advance: Callable[[float], None] = lambda seconds: None
 ) -> Hits:
     """Score every window of the recording. `advance` is told of each stretch of seconds that is done."""
-    rate = model.sample_rate
-    columns = {name: model.classes.index(name) for name in scan.thresholds}
-    kept = {name: array("d") for name in columns}
+    leader, *others = members_of(model)
+    classes = list(scan.thresholds)
+    kept = {name: array("d") for name in classes}
     reached = 0.0
     info, checksum = probe(path, scan.channel), 0
     silences = Silences(info.sample_rate)
@@ -100,37 +97,20 @@ def scan_recording(
         checksum = zlib.crc32(block.data, checksum)
         silences.add(block)
 
-    windows = scan_windows(stream(path, rate, scan.channel, watch=watch), model.window, scan.hop)
-    with closing(_batches(model, windows, silences)) as decoded, closing(prefetched(decoded)) as batches:
-        for batch, spans, audible in batches:
-            if audible:
-                scores = np.asarray(model.score_windows([batch[index] for index in audible]), float)
-                if not np.isfinite(scores).all():
-                    raise InputError(f"{path}: the model gives no finite score after {spans[0, 0]:g} s.")
-                for name, column in columns.items():
-                    rows = np.column_stack([spans[audible], scores[:, column]])
-                    kept[name].frombytes(rows[rows[:, 2] >= scan.thresholds[name]].tobytes())
+    blocks = stream(path, leader.sample_rate, scan.channel, watch=watch)
+    streams = [scored_windows(leader, path, blocks, silences, scan.hop, classes)]
+    for member in others:  # Each has its own rate and window, and overlaps its windows as the leader does.
+        own = Silences(info.sample_rate)
+        blocks = stream(path, member.sample_rate, scan.channel, watch=own.add)
+        hop = max(1, round(member.window * scan.hop / leader.window))
+        streams.append(scored_windows(member, path, blocks, own, hop, classes))
+    with ExitStack() as stack:
+        for spans, scores in averaged(*(stack.enter_context(closing(each)) for each in streams)):
+            for name, column in zip(classes, scores.T, strict=True):
+                passed = column >= scan.thresholds[name]
+                kept[name].frombytes(np.column_stack([spans[passed], column[passed]]).tobytes())
             advance(spans[-1, 1] - reached)
             reached = float(spans[-1, 1])
-    passed = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
-    return Hits(passed, scan.hop / rate, reached, silences.spans, info, f"{info.frames}-{checksum:08x}")
-
-
-def _batches(
-    model: Model, windows: Iterator[tuple[int, np.ndarray]], silences: Silences
-) -> Generator[tuple[list[np.ndarray], np.ndarray, list[int]]]:
-    """Windows, their spans in seconds, and which of them have sound."""
-    while batch := list(islice(windows, chunk_windows(model.window))):
-        spans = np.array([(start, start + len(samples)) for start, samples in batch]) / model.sample_rate
-        audible = [
-            index
-            for index, (_, samples) in enumerate(batch)
-            if not (silences.covers(*spans[index]) or _is_silent(samples))
-        ]
-        yield [samples for _, samples in batch], spans, audible
-
-
-def _is_silent(samples: np.ndarray) -> bool:
-    """Constant, but for the rounding that resampling leaves. A model would see only that rounding."""
-    low, high = float(samples.min()), float(samples.max())
-    return high - low <= max(1e-6 * abs(high), 1e-10)
+    windows = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
+    audio = f"{info.frames}-{checksum:08x}"
+    return Hits(windows, scan.hop / leader.sample_rate, reached, silences.spans, info, audio)
