@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bioacoustic.config.catalogue import components
     from bioacoustic.config.recipe import load_recipe, recipes
+    from bioacoustic.config.validation import SettingError
     from bioacoustic.data.audit import audit
     from bioacoustic.data.cache import cache
     from bioacoustic.data.download import download
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from bioacoustic.models.model import Model, load_model
     from bioacoustic.pipeline.base import (
         Augmentation,
+        Batches,
         Callback,
         Classifier,
         Context,
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
         Loss,
         Optimizer,
         Scheduler,
+        Signal,
+        weights_digest,
     )
     from bioacoustic.pipeline.contract import check_component
     from bioacoustic.pipeline.estimator import Estimator, Examples
-    from bioacoustic.pipeline.padding import time_mask
+    from bioacoustic.pipeline.padding import Padded, Streams, time_mask
     from bioacoustic.registry import load_plugin, register
     from bioacoustic.reporting.compare import compare
     from bioacoustic.reporting.tracking import log
@@ -62,6 +66,9 @@ _HOMES = {
     "models.model": ["Model", "load_model"],
     "inference.predict": ["embed", "predict"],
     "pipeline.base": [
+        "Batches",
+        "Signal",
+        "weights_digest",
         "Augmentation",
         "Callback",
         "Optimizer",
@@ -75,7 +82,8 @@ _HOMES = {
     ],
     "pipeline.contract": ["check_component"],
     "pipeline.estimator": ["Estimator", "Examples"],
-    "pipeline.padding": ["time_mask"],
+    "pipeline.padding": ["Padded", "Streams", "time_mask"],
+    "config.validation": ["SettingError"],
     "config.recipe": ["load_recipe", "recipes"],
     "registry": ["load_plugin", "register"],
     "training.datamodule": ["KFoldDataModule"],
@@ -97,9 +105,10 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Augmentation", "Callback", "Classifier", "Context", "Encoder", "Estimator", "Examples", "Frontend",
-    "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "RecipeModule", "Scheduler",
-    "audit", "cache", "check_component", "compare", "components", "detect", "download", "embed", "evaluate",
-    "export", "fit", "load_model", "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes",
-    "register", "sweep", "time_mask",
+    "Augmentation", "Batches", "Callback", "Classifier", "Context", "Encoder", "Estimator", "Examples",
+    "Frontend", "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "Padded",
+    "RecipeModule", "Scheduler", "SettingError", "Signal", "Streams", "audit", "cache", "check_component",
+    "compare", "components", "detect", "download", "embed", "evaluate", "export", "fit", "load_model",
+    "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes", "register", "sweep", "time_mask",
+    "weights_digest",
 ]  # fmt: skip

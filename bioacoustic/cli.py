@@ -118,7 +118,7 @@ def fit(
     """Cross-validate a recipe, then fit the model to keep."""
     run = bioacoustic.fit(recipe, settings or (), out, workers, cluster)
     _finish(run)
-    typer.echo(f"\nReport: {run.folder / 'report.html'}")
+    typer.echo(f"\nReport: {run.report_path}")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Everything that reaches the terminal. Text is never read as markup, because it may be the user's."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -36,6 +37,11 @@ def warn(text: str) -> None:
 def note(text: str) -> None:
     """Print something about the work that is not its result."""
     stderr.print(text, soft_wrap=True)
+
+
+@functools.cache
+def note_once(text: str) -> None:
+    note(text)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from bioacoustic import console, registry
 from bioacoustic.errors import InputError, import_extra
 from bioacoustic.interrupts import children_ignore_interrupts
+from bioacoustic.memory import keep_freed_memory
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -39,18 +40,18 @@ def run_jobs(
     if cluster and workers > 1:
         raise InputError("Give --workers or --cluster, not both: a cluster has its own workers.")
     if cluster:
-        yield from _on_cluster(partial(Surroundings().run, function), jobs, cluster)
+        yield from _on_cluster(partial(WorkerContext().run, function), jobs, cluster)
     elif workers > 1:
         import torch  # torch knows how many cores this process may use.
 
         threads = max(1, torch.get_num_threads() // workers)
-        yield from _in_processes(partial(Surroundings(threads).run, function), jobs, workers)
+        yield from _in_processes(partial(WorkerContext(threads).run, function), jobs, workers)
     else:
         yield from map(function, jobs)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WorkerContext:
     """The state that a worker copies from this process, to get the same results."""
 
     threads: int | None = None
@@ -67,6 +68,7 @@ class Surroundings:
         with _one_job_at_a_time, chdir(self.folder):
             if self.threads:
                 torch.set_num_threads(self.threads)
+            keep_freed_memory()
             console.hide_progress()
             registry.load_only(self.plugins)
             for origin, code in registry.code_by_origin().items():

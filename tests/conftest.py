@@ -18,9 +18,9 @@ from hypothesis import settings
 
 from bioacoustic.config.settings import DataSettings, SplitSettings, TrainSettings, WandbSettings
 from bioacoustic.metrics.clips import measure
+from bioacoustic.metrics.mistakes import suspects, worst_mistakes
 from bioacoustic.metrics.predictions import Predictions
-from bioacoustic.runs.run import Embeddings, RunResult, suspects, worst_mistakes, write_predictions
-from bioacoustic.storage import write_json, write_text
+from bioacoustic.runs.run import Embeddings, RunResult, save_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -159,7 +159,6 @@ def _run(folder, predictions, rate=8000, seconds=0.3, recipe=None, **metrics):
     curve = {"train_loss": [1.0, 0.6, 0.4], "val_loss": [1.1, 0.8, 0.7], "train_accuracy": [0.4, 0.7, 0.9]}
     metrics = {
         **measured,
-        "format": 1,
         "name": folder.name,
         "synthetic": False,
         "measures": "new groups",
@@ -174,16 +173,15 @@ def _run(folder, predictions, rate=8000, seconds=0.3, recipe=None, **metrics):
         "curves": dict.fromkeys(measured["folds"], curve),
         **metrics,
     }
-    write_predictions(folder, predictions)
-    write_text(folder / "recipe.yaml", yaml.safe_dump(resolved))
-    write_json(folder / "metrics.json", metrics)
     rows = np.flatnonzero(predictions.table["fold"] == "1")[:120]
     times = np.linspace(0, seconds, 8)
     attention = {
         row: (times, np.exp(-((times / seconds - 0.7) ** 2) * 30)) for row in worst_mistakes(predictions)
     }
     embeddings = Embeddings(predictions.scores[rows], rows, "1")
-    return RunResult(folder, folder.name, resolved, metrics, predictions, embeddings, attention)
+    result = RunResult(folder, folder.name, resolved, metrics, predictions, embeddings, attention)
+    save_run(result, yaml.safe_dump(resolved), lambda result: None)
+    return result
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ import bioacoustic
 from bioacoustic import InputError, fit, load_plugin, registry
 from bioacoustic.sources import Sources
 from bioacoustic.storage import digest, file_digest
-from bioacoustic.training.experiment import Experiment
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "example_plugin" / "bioacoustic_example.py"
 HEAD = """\
@@ -143,7 +142,7 @@ def test_fit_checks_a_plugin_without_changing_its_results(small_recipe, capsys, 
     run = fit(small_recipe, settings)
     (fault,) = run.metrics["plugin_faults"]
     assert "time_mask" in fault and fault in capsys.readouterr().err
-    assert any(fault in sentence for sentence in bioacoustic.compare(run).sentences)
+    assert any(fault in sentence for sentence in bioacoustic.compare(run).warnings)
     monkeypatch.setattr("bioacoustic.training.inspection.broken_rule", lambda *use: None)
     unchecked = fit(small_recipe, settings, "unchecked")
     np.testing.assert_array_equal(run.predictions.scores, unchecked.predictions.scores)
@@ -239,13 +238,11 @@ def test_a_partly_frozen_plugin_never_gets_another_settings_features(small_recip
     Path("partly.py").write_text(PARTLY_FROZEN.replace("@register", f"{base}@register"), encoding="utf-8")
     load_plugin("partly.py")
     for setting in ("seed=0", "encoder.power=2", "seed=1"):
-        experiment = Experiment.prepare(
-            bioacoustic.load_recipe(small_recipe, ["encoder.name=partly", setting])
-        )
-        features, first = experiment.features, np.arange(1)
+        recipe = bioacoustic.load_recipe(small_recipe, ["encoder.name=partly", setting])
+        features, first = bioacoustic.KFoldDataModule(recipe).fold.features, np.arange(1)
         (cached,), (computed,) = (
-            features.streams(first),
-            experiment.blank.forward_frozen(features.waves(first)),
+            features.streams(first, "cpu"),
+            features.embedder.forward_frozen(features.waves(first)),
         )
         np.testing.assert_allclose(cached.values, computed.values, rtol=0.01, atol=0.5)
 

@@ -33,7 +33,7 @@ TEXT_KEYS = {
     for section, fields in {"data": DataSettings.model_fields, "wandb": WandbSettings.model_fields}.items()
     for name, field in fields.items()
     if field.annotation == str | None
-}
+} | {"train.init_from"}
 # Its keys are the user's labels and not settings, so it is set as a whole.
 _LABELS = "data.labels"
 _NULLS = ("null", "None")

@@ -9,11 +9,11 @@ from bioacoustic import console
 from bioacoustic.config.overrides import Overrides, data_settings
 from bioacoustic.config.settings import SplitSettings
 from bioacoustic.data.baselines import baselines
-from bioacoustic.data.dataset import without_silent_clips
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.findings import Finding, findings
 from bioacoustic.data.reader import ClipReader
 from bioacoustic.data.readers.load import load_clips
+from bioacoustic.data.silent_clips import without_silent_clips
 from bioacoustic.data.splits import make_folds
 from bioacoustic.data.survey import survey
 from bioacoustic.errors import InputError

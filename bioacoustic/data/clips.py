@@ -54,7 +54,7 @@ class ClipSet:
     - `group`, `fold`: text, present only when the data give them;
     - `weight`, when detecting: how many windows this one stands for in scores. It is above 1 for
       sampled background, and 0 for a window that holds part of a call and is neither trained on nor scored;
-    - `hop`, when detecting: the seconds from this window to the next.
+    - `window` and `hop`, when detecting: the settings that it was cut with.
     """
 
     table: pd.DataFrame

@@ -10,6 +10,7 @@ from bioacoustic.audio.silence import is_silent
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError
 from bioacoustic.inference.ensemble import Scorer
+from bioacoustic.memory import keep_freed_memory
 from bioacoustic.models.embedder import chunk_windows
 from bioacoustic.prefetch import prefetched
 
@@ -32,6 +33,7 @@ def run_clips(
     compute: Callable[[Sequence[Windows]], np.ndarray],
 ) -> Outputs:
     """`compute` on clips 0 to `count`. One that cannot be read is recorded, and costs the others nothing."""
+    keep_freed_memory()
     outputs = Outputs()
     rates: set[int] = set()
 

@@ -24,6 +24,7 @@ from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
 from bioacoustic.inference.ensemble import ModelSources, Scorer, listed, load_scorer
 from bioacoustic.interrupts import interruptible
+from bioacoustic.memory import keep_freed_memory
 from bioacoustic.models.model import Model, ModelSource
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
@@ -95,6 +96,7 @@ def detect(
     recordings = _find_recordings(inputs, folder.root)
     sources = listed(model)
     loaded = load_scorer(sources)
+    keep_freed_memory()
     scan = Scan.plan(loaded, threshold, hop, channel)
     write_bytes(
         folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume and add to its results.\n"

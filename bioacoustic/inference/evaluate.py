@@ -23,7 +23,9 @@ from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_
 from bioacoustic.metrics.clips import measure
 from bioacoustic.metrics.predictions import Predictions
 from bioacoustic.metrics.summary import show_summary
-from bioacoustic.models.model import AUDIO_SETTINGS, Model, decide
+from bioacoustic.metrics.types import Metrics
+from bioacoustic.models.model import AUDIO_SETTINGS, Model
+from bioacoustic.tasks.choose import task_for
 
 # How the training data were labelled applies to new data too, unless overridden.
 # How completely they were annotated does not.
@@ -49,7 +51,7 @@ _FIXED_BY_FIT = (*AUDIO_SETTINGS, "max_background")
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: dict[str, Any]
+    metrics: Metrics
     predictions: Predictions
     failed: dict[str, str]
 
@@ -145,7 +147,7 @@ def _predictions(model: Scorer, clips: ClipSet, scores: np.ndarray) -> Predictio
         classes,
         targets.to_numpy(bool),
         np.pad(scores, unknown),
-        np.pad(decide(scores, model.thresholds, model.multilabel), unknown),
+        np.pad(task_for(model.data).decide(scores, model.thresholds), unknown),
         pd.factorize(clips.table["group" if "group" in clips.table else "path"])[0],
         clips.weights,
         model.multilabel or clips.multilabel,

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -22,11 +21,17 @@ from bioacoustic.metrics.events import (
     event_metrics,
 )
 from bioacoustic.metrics.summary import show_event_metrics
+from bioacoustic.metrics.types import EventMetrics
+
+
+class DetectionMetrics(EventMetrics):
+    thresholds: dict[str, float]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class DetectionScores:
-    metrics: dict[str, Any]
+    metrics: DetectionMetrics
     failed: dict[str, str]
 
     def show(self) -> None:

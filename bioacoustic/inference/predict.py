@@ -18,8 +18,9 @@ from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer
 from bioacoustic.inference.file_tables import write_table
 from bioacoustic.metrics.predictions import score_table
-from bioacoustic.models.model import ModelSource, decide, load_model
+from bioacoustic.models.model import ModelSource, load_model
 from bioacoustic.storage import check_writable, csv_text, digest
+from bioacoustic.tasks.choose import task_for
 
 Audio = str | Path | Iterable[str | Path]
 
@@ -68,7 +69,7 @@ def predict(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."
         )
-    decided = decide(scores, scorer.thresholds, scorer.multilabel) & ~np.isnan(scores)
+    decided = task_for(scorer.data).decide(scores, scorer.thresholds) & ~np.isnan(scores)
     table = score_table(scorer.classes, scores, decided)
     table.insert(0, "file", files)
     return _finish(FileTable(table, failed, notes, target), "predict", scorer, channel)

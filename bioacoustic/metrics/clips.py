@@ -69,6 +69,11 @@ def headline(predictions: Predictions) -> ScoreName:
     return "average_precision" if predictions.multilabel else "accuracy"
 
 
+def pooled_scores(metrics: Metrics) -> dict[str, float]:
+    """The scores that the data can tell, by name."""
+    return {name: value for name in score_names(metrics) if (value := metrics[name]) is not None}
+
+
 def score_names(metrics: Metrics) -> list[ScoreName]:
     """The scores that these metrics hold, the headline first."""
     return [name for name in SCORE_NAMES if name in metrics]

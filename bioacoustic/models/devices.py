@@ -1,6 +1,5 @@
 """Choosing where to compute."""
 
-import functools
 import os
 import re
 from collections.abc import Callable
@@ -50,7 +49,7 @@ def choose_device(name: str = "auto") -> torch.device:
     if name in ("auto", "cuda") and torch.cuda.is_available() and (problem := missing_kernels()):
         if name == "cuda":
             raise InputError(f"{key}: {problem} Or use auto or cpu.")
-        _note_once(f"Note: Using the CPU, because {problem}")
+        console.note_once(f"Note: Using the CPU, because {problem}")
         name = "cpu"
     if name == "auto":
         name = next(kind for kind, available in present.items() if available())
@@ -60,8 +59,3 @@ def choose_device(name: str = "auto") -> torch.device:
         # TF32 convolutions round to three digits, and differently for each batch shape.
         torch.backends.cudnn.allow_tf32 = False
     return torch.device(name)
-
-
-@functools.cache
-def _note_once(text: str) -> None:
-    console.note(text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -52,6 +52,17 @@ class Embedder(Chain):
     def frozen_version(self) -> str:
         """A name for what `forward_frozen` computes, from its settings and weights. Labels play no part."""
         return digest(self.frozen_state(), replace(self.context, classes=0, multilabel=False, saved=None))
+
+    @property
+    def frozen_settings(self) -> list[Any]:
+        """Like `frozen_version`, but without the weights, so that it is quick and survives a checkpoint."""
+        parts = zip(self.specs.values(), self.parts[: self.cut + 1], strict=False)
+        frozen = [
+            spec
+            for spec, part in parts
+            if not part.learns or type(part).frozen_part is not Component.frozen_part
+        ]
+        return [frozen, replace(self.context, classes=0, multilabel=False, saved=None)]
 
     def windows(self, samples: np.ndarray, sample_rate: int) -> Windows:
         """A mono clip at any rate, as the windows that go in."""

@@ -69,7 +69,7 @@ def _metadata(model: Model) -> dict[str, str]:
 def _export_network(network: Network) -> Any:
     def outputs(waves: Tensor) -> dict[str, Tensor]:
         embedding = network.embed(network.forward_frozen(full(waves)))
-        return {"scores": network.calibrated(network.classify(embedding)), "embedding": embedding}
+        return {"scores": network.calibrated(network.classifier(embedding)), "embedding": embedding}
 
     probes = _probes(network.context.window)
     try:

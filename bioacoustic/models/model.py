@@ -50,13 +50,6 @@ class Description(Section):
     trims_silence: bool = False
 
 
-def decide(scores: np.ndarray, thresholds: np.ndarray, multilabel: bool) -> np.ndarray:
-    """The answer for each row of scores, as booleans: the best class, or every class over its threshold."""
-    if multilabel:
-        return scores >= thresholds
-    return np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
-
-
 def _finite(values: torch.Tensor) -> torch.Tensor:
     if not values.isfinite().all():
         raise InputError("The model gives NaN or infinite values: its weights are damaged. Fit it again.")
@@ -136,10 +129,10 @@ class Model:
     @torch.inference_mode()
     def score_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """`[clips, classes]` probabilities, each pooled over the clip's windows."""
-        logits = self.network.classify(
+        logits = self.network.classifier(
             self.network.embed_windows([window for clip in clips for window in clip])
         )
-        pooled = self.network.pool(_finite(logits), [len(clip) for clip in clips])
+        pooled = self.network.task.pool(_finite(logits), [len(clip) for clip in clips])
         return self.network.calibrated(pooled).cpu().numpy()
 
     def embed_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
@@ -187,7 +180,7 @@ def load_model(source: ModelSource) -> Model:
     note_changed_plugins(network, folder)
     try:
         weights = safetensors.torch.load_file(folder / _WEIGHTS)
-        if description.format == 1 and "sharpness" in weights:
+        if "sharpness" in weights:  # Its name in format 1.
             weights["scale"] = weights.pop("sharpness")
         network.load_state_dict(weights)
         if isinstance(estimator := network.parts[-1], Estimator):  # Its state has no fixed names to miss.

@@ -51,7 +51,7 @@ class RunEncoder(Pretrained):
             raise SettingError("path", str(error)) from error
         self.embedder = embedder.requires_grad_(False)
         own = embedder.context
-        self.listen(context, own.sample_rate, slow, own.window, 1)
+        self.set_input(context, own.sample_rate, slow, own.window, 1)
         factor = self.resample.length(context.sample_rate) / own.sample_rate
         low, high = own.low_hz * factor, own.high_hz * factor
         if context.low_hz >= high or context.high_hz <= low:

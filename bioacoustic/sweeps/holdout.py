@@ -1,25 +1,25 @@
 """Scoring a run's final model on the clips that `split.holdout` kept from it."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.readers.event_windows import cut_again
 from bioacoustic.errors import InputError
 from bioacoustic.inference.clips import run_clips
-from bioacoustic.metrics.clips import measure
+from bioacoustic.metrics.types import Metrics
 from bioacoustic.models.model import Model
-from bioacoustic.tasks.window_events import with_event_scores
-from bioacoustic.training.folds import predictions_of
+from bioacoustic.tasks.choose import task_for
 
 
-def score_holdout(model: Model, clips: ClipSet) -> dict[str, Any]:
-    if clips.annotations:  # The model chose its window without these recordings.
-        windows, origin = cut_again(clips, model.data)
-        clips = replace(windows, table=windows.table.assign(unit=clips.table["unit"].to_numpy()[origin]))
+class HoldoutMetrics(Metrics):
+    files: list[str]
+
+
+def score_holdout(model: Model, clips: ClipSet) -> HoldoutMetrics:
+    task = task_for(model.data)
+    clips, _ = task.cut(clips, model.data)  # A detector chose its window without these recordings.
     outputs = run_clips(model, len(clips), ClipReader(clips, model.channel).read, model.score_clips)
     if outputs.failed:
         raise InputError(next(iter(outputs.failed.values())))
@@ -28,8 +28,8 @@ def score_holdout(model: Model, clips: ClipSet) -> dict[str, Any]:
     )
     scores = np.array(outputs.values)
     scores[outputs.silent] = 0  # Only a detector's windows can be silent here.
-    metrics = measure(predictions_of(clips, scores, model.thresholds)) | {
+    return {
+        **task.measure(clips, scores, model.thresholds),
         "meaning": "No trial was trained, tested or chosen on them.",
         "files": list(clips.table["file"].unique()),
     }
-    return with_event_scores(metrics, clips, scores, model.thresholds) if clips.annotations else metrics

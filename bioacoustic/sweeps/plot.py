@@ -12,12 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from bioacoustic.metrics.clips import SCORE_NAMES
+from bioacoustic.metrics.types import ScoreName
 from bioacoustic.reporting.drawing import BLUE, DPI, GREY, save, shortened, style
 
 MAX_LEVELS = 8
 
 
-def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: str, path: Path) -> None:
+def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: ScoreName, path: Path) -> None:
     """A panel for each parameter: a dot for each trial, and the mean of the trials that share a value.
 
     `table` has a row for each trial. Columns `low` and `high`, if it has them, are drawn as intervals.
@@ -35,7 +36,7 @@ def plot_sweep(table: pd.DataFrame, parameters: Sequence[str], metric: str, path
         save(figure, path)
 
 
-def _panel(axes: Axes, trials: pd.DataFrame, name: str, metric: str) -> None:
+def _panel(axes: Axes, trials: pd.DataFrame, name: str, metric: ScoreName) -> None:
     values, scores = trials[name], trials[metric].to_numpy(float)
     numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
     if numeric and len(values):

@@ -18,12 +18,13 @@ from bioacoustic.reporting.compare import Comparison, compare
 from bioacoustic.runs.folder import default_folder, identity_in
 from bioacoustic.storage import digest, write_csv, write_json
 from bioacoustic.sweeps.grid import MAX_TRIALS, Point, Space, Trial
-from bioacoustic.sweeps.holdout import score_holdout
+from bioacoustic.sweeps.holdout import HoldoutMetrics, score_holdout
 from bioacoustic.sweeps.optimize import optimize
 from bioacoustic.sweeps.plot import plot_sweep
-from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.dataset import load_dataset
 from bioacoustic.training.fit import fit_recipe
-from bioacoustic.training.ranks import check_ranks
+from bioacoustic.training.fit_fold import Observers
+from bioacoustic.training.processes import check_processes
 
 TABLE, PLOT, RECORD = "sweep.csv", "sweep.png", "sweep.json"
 
@@ -34,7 +35,7 @@ class Sweep:
     comparison: Comparison
     best: Path
     """The winner's run folder."""
-    holdout: dict[str, Any] | None
+    holdout: HoldoutMetrics | None
     """The winner's metrics on the data that were set aside."""
     failed: dict[str, str]
 
@@ -90,9 +91,9 @@ def sweep(
     for trial in planned:
         _check(trial.recipe, workers > 1 or bool(cluster))
 
-    experiment = Experiment.on_data(planned[0].recipe)  # A fault in the data is told once, not by each trial.
+    dataset = load_dataset(planned[0].recipe)  # A fault in the data is told once, not by each trial.
     plan = [trial.recipe.model_dump(mode="json") for trial in planned]
-    identity = digest(plan, experiment.fingerprint, registry.package_code(), registry.code_by_origin())
+    identity = digest(plan, dataset.fingerprint, registry.package_code(), registry.code_by_origin())
     folder = default_folder("sweep", identity, _stored_identity) if out is None else Path(out).expanduser()
     _claim(folder, identity)
     runs = _Runs(folder, space, workers, cluster)
@@ -103,7 +104,7 @@ def sweep(
 
     comparison = runs.rank()
     best = folder / comparison.table["run"][0]
-    checked = score_holdout(load_model(best), experiment.set_aside) if experiment.set_aside else None
+    checked = score_holdout(load_model(best), dataset.holdout) if dataset.holdout else None
     record = {"identity": identity, "best": best.name, "holdout": checked, "failed": runs.failed}
     write_json(folder / RECORD, record)
     return Sweep(folder, comparison, best, checked, runs.failed)
@@ -114,7 +115,7 @@ def _check(recipe: Recipe, spread: bool) -> None:
         raise InputError("--holdout scores the winner's final model, so it needs train.final_model=true.")
     if recipe.train.nodes > 1:
         raise InputError("train.nodes is for one fit. Spread a sweep over machines with --cluster.")
-    check_ranks(recipe.train, spread)
+    check_processes(recipe.train, spread)
 
 
 def _stored_identity(folder: Path) -> str | None:
@@ -190,7 +191,7 @@ def _fit_trial(job: tuple[Recipe, Path]) -> float | str:
     """The trial's score, or why it has none."""
     recipe, folder = job
     try:
-        metrics = fit_recipe(recipe, folder.name, folder).metrics
+        metrics = fit_recipe(recipe, folder.name, folder, Observers()).metrics
     except Exception as error:  # Running out of memory, say, must not cost the other trials.
         return cause_of(error)
-    return float(metrics[metrics["headline"]] or 0)
+    return metrics[metrics["headline"]] or 0.0

@@ -8,29 +8,33 @@ RARE = 4
 """A class is rare if the commonest has this many times its clips."""
 _LEAST_RECALL_GAIN = 0.2
 _BALANCE = 0.75
-"""At 1, a rare class weighs as much as a common one, and its last clip is bought with dozens of false answers."""
+"""At 1, a rare class weighs as much as a common one, and one more of its clips costs dozens of false answers."""
 _LOG_SCALE = (-5.0, 5.0)
 
 
-def calibrate(
-    logits: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    multilabel: bool,
-    sizes: np.ndarray | None = None,
+def temperature_scaling(
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, sizes: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's scale and offset. Neither changes the order of a class's scores.
+    """Each class's scale and offset, for a softmax.
 
     `sizes` are the classes' numbers of training clips, if each class is to count equally.
     """
-    classes = targets.shape[1]
-    logits = logits.astype(float)
-    if multilabel:
-        pairs = [_platt(logits[:, column], targets[:, column], weights) for column in range(classes)]
-        return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
+    logits, classes = logits.astype(float), targets.shape[1]
     shift = np.zeros(classes) if sizes is None else _rare_class_shift(logits, targets, sizes)
     scale = _inverse_temperature(logits + shift, targets, weights)
     return np.full(classes, scale), scale * shift
+
+
+def platt_scaling(
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's scale and offset, for a sigmoid."""
+    pairs = [
+        _platt(own, positive, weights)
+        for own, positive in zip(logits.T.astype(float), targets.T, strict=True)
+    ]
+    scale, offset = np.array(pairs).T
+    return scale, offset
 
 
 def _rare_class_shift(logits: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -60,7 +64,7 @@ def _rare_class_shift(logits: np.ndarray, targets: np.ndarray, sizes: np.ndarray
 
 
 def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """Temperature scaling. One imagined mistake keeps a faultless few from promising certainty."""
+    """The targets are softened by one mistake, so that a few clips that are all right do not give scores of 1."""
     if not weights.any():
         return 1.0
     doubt = 1 / (len(targets) + 2)
@@ -75,7 +79,7 @@ def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.nd
 
 
 def _platt(logits: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Platt scaling, with his softened targets."""
+    """The targets are softened, as in Platt's paper."""
     hits, misses = weights[positive].sum(), weights[~positive].sum()
     if not hits or not misses:
         return 1.0, 0.0

@@ -1,13 +1,17 @@
 """A detector's held-out windows, merged and scored as `detect` and `evaluate` would."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.metrics.event_intervals import with_event_headline
-from bioacoustic.metrics.events import DETECTION_COLUMNS, LOWEST_SCORE, Matcher, event_metrics
+from bioacoustic.metrics.events import (
+    DETECTION_COLUMNS,
+    LOWEST_SCORE,
+    Matcher,
+    event_metrics,
+    with_event_headline,
+)
+from bioacoustic.metrics.types import Metrics
 from bioacoustic.tasks.merge import merge_windows
 
 
@@ -38,8 +42,8 @@ class WindowEvents:
 
 
 def with_event_scores(
-    metrics: dict[str, Any], clips: ClipSet, scores: np.ndarray, thresholds: np.ndarray
-) -> dict[str, Any]:
+    metrics: Metrics, clips: ClipSet, scores: np.ndarray, thresholds: np.ndarray
+) -> Metrics:
     """Window metrics, led by those of whole calls. Each row has the thresholds of the fold that scored it."""
     windows = WindowEvents(clips)
     detections, ranked = (

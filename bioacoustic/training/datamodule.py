@@ -1,101 +1,84 @@
-"""One fold's training and validation windows, as Lightning batches."""
+"""The LightningDataModule: one fold of a recipe's data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import lightning
 import numpy as np
-import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+import pandas as pd
+from torch.utils.data import DataLoader
 
-from bioacoustic.pipeline.padding import Padded, Streams
-from bioacoustic.prefetch import prefetched
-from bioacoustic.training.experiment import Experiment
-from bioacoustic.training.features import in_batches
-
-SORTED_TOGETHER = 4
-"""Batches whose windows are sorted by length: little padding, yet every batch is still mixed."""
-
-
-class Batch(NamedTuple):
-    streams: Streams
-    waves: Padded | None
-    """In place of `streams`, when the audio is to be augmented."""
-    targets: Tensor
-    weights: Tensor
+from bioacoustic.config.recipe import Recipe
+from bioacoustic.errors import InputError, listing
+from bioacoustic.models.devices import choose_device
+from bioacoustic.training.batches import scoring_loader, training_loader
+from bioacoustic.training.dataset import load_dataset, with_settings
+from bioacoustic.training.features import Features
+from bioacoustic.training.fold import Fold
+from bioacoustic.training.networks import initial_network
 
 
-@dataclass
-class _Batches(Dataset):
-    experiment: Experiment
-    picks: Sequence[np.ndarray]
-    windows: np.ndarray
-    weights: np.ndarray
-    as_waves: bool
+class KFoldDataModule(lightning.LightningDataModule):
+    """Reads the recipe's data and serves one fold: its position from 0, its name, or None for all the data.
 
-    def __len__(self) -> int:
-        return len(self.picks)
+    The folds are `fit`'s. Validation clips come from the training folds. `predict` gets the test clips.
+    The frozen prefix's features are computed here, or read from the cache.
+    """
 
-    def __getitem__(self, index: int) -> Batch:
-        features, picks = self.experiment.features, self.picks[index]
-        windows = self.windows[picks]
-        return Batch(
-            [] if self.as_waves else features.streams(windows),
-            features.waves(windows) if self.as_waves else None,
-            torch.tensor(self.experiment.clips.targets[features.owners[windows]], dtype=torch.float32),
-            torch.tensor(self.weights[picks] / self.weights.mean(), dtype=torch.float32),
-        )
-
-
-class FoldDataModule(lightning.LightningDataModule):
-    """Serves the `train` and `validation` rows of one of k folds. It is never told the test rows."""
-
-    def __init__(self, experiment: Experiment, train: np.ndarray, validation: np.ndarray) -> None:
+    def __init__(self, recipe: Recipe, fold: int | str | Fold | None = 0) -> None:
         super().__init__()
-        self.experiment, self.train, self.validation = experiment, train, validation
-        self.first_epoch = 0
+        self.fold = fold if isinstance(fold, Fold) else _load_fold(recipe, fold)
+        self.train_rows, self.val_rows = self.fold.validation_split
+        self.test_rows = self.fold.test
+
+    @property
+    def recipe(self) -> Recipe:
+        """With the rate, band and window that were chosen from this fold's training clips."""
+        return self.fold.recipe
+
+    @property
+    def classes(self) -> list[str]:
+        return self.fold.dataset.clips.classes
+
+    @property
+    def fold_names(self) -> list[str]:
+        return self.fold.dataset.folds.names
+
+    @property
+    def clips(self) -> pd.DataFrame:
+        """`file`, `start`, `end` and `label` of every clip. `train_rows`, `val_rows` and `test_rows` index it."""
+        return self.fold.dataset.clips.table.filter(["file", "start", "end", "label", "group"])
 
     def train_dataloader(self) -> DataLoader:
-        epoch = self.first_epoch + (self.trainer.current_epoch if self.trainer else 0)
-        recipe, (windows, weights) = self.experiment.recipe, self.experiment.weighted_windows(self.train)
-        random = np.random.default_rng([recipe.seed, epoch])
-        size, sizes = recipe.train.batch_size, self.experiment.features.sizes[windows]
-        pools = in_batches(random.permutation(len(windows)), size * SORTED_TOGETHER)
-        batches = [
-            batch
-            for pool in pools
-            for batch in in_batches(pool[np.argsort(sizes[pool], kind="stable")], size)
-        ]
-        if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:  # Batch norm needs two rows.
-            batches[-2:] = [np.concatenate(batches[-2:])]
-        picks = [batches[place] for place in random.permutation(len(batches))]
-        return _loader(
-            _Batches(self.experiment, self._own_share(picks), windows, weights, bool(recipe.augment))
-        )
+        return training_loader(self.fold, self.train_rows)
 
-    def val_dataloader(self) -> DataLoader:
-        windows, weights = self.experiment.weighted_windows(self.validation)
-        order = np.argsort(self.experiment.features.sizes[windows], kind="stable")
-        picks = in_batches(order, self.experiment.recipe.train.batch_size)
-        return _loader(_Batches(self.experiment, picks, windows, weights, False))
+    def val_dataloader(self) -> Any:
+        if not len(self.val_rows):
+            return []
+        longest = np.maximum.reduceat(self.fold.features.sizes, self.fold.features.firsts)
+        return scoring_loader(self.fold, self.val_rows[np.argsort(longest[self.val_rows], kind="stable")])
 
-    def _own_share(self, batches: list[np.ndarray]) -> list[np.ndarray]:
-        """This process's batches, when several train together. All must take the same number of steps."""
-        rank, processes = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return [batches[(first + rank) % len(batches)] for first in range(0, len(batches), processes)]
+    def test_dataloader(self) -> DataLoader:
+        if not len(self.test_rows):
+            raise InputError("With fold=None there are no test clips. Give KFoldDataModule a fold.")
+        return scoring_loader(self.fold, self.test_rows)
+
+    def predict_dataloader(self) -> DataLoader:
+        return self.test_dataloader()
 
 
-class PrefetchingLoader(DataLoader):
-    """A thread, not worker processes: the features are in this process's memory."""
-
-    def __iter__(self) -> Any:
-        return prefetched(super().__iter__())
-
-
-def _loader(batches: _Batches) -> DataLoader:
-    # A CPU has no core to spare for loading, and Apple's GPUs take work from one thread only.
-    loader = PrefetchingLoader if batches.experiment.blank.device.type == "cuda" else DataLoader
-    # Its own generator, so that starting an epoch draws nothing from the one that dropout uses.
-    return loader(batches, batch_size=None, collate_fn=lambda batch: batch, generator=torch.Generator())
+def _load_fold(recipe: Recipe, fold: int | str | None) -> Fold:
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"KFoldDataModule takes the result of load_recipe, not {recipe!r:.80}.")
+    dataset, name = load_dataset(recipe), None
+    if fold is not None:
+        names = dataset.folds.names
+        if fold not in (*names, *range(len(names))):
+            raise InputError(
+                f"fold should be a position from 0 to {len(names) - 1}, or one of the names "
+                f"{listing(map(repr, names))}, but is {fold!r}."
+            )
+        name = fold if isinstance(fold, str) else names[fold]
+        dataset = dataset.for_fold(name)
+    recipe = with_settings(recipe, dataset)
+    network = initial_network(recipe, dataset.clips.classes).to(choose_device(recipe.train.device))
+    return Fold(recipe, dataset, Features(network, dataset, recipe.train.cache), name)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ import torch
 from bioacoustic import console, registry
 from bioacoustic.audio.windows import Windows
 from bioacoustic.data.cache import DiskCache, trim
-from bioacoustic.data.reader import ClipReader
 from bioacoustic.errors import InputError
 from bioacoustic.memory import return_freed_memory
 from bioacoustic.models.embedder import chunk_windows
@@ -19,6 +19,7 @@ from bioacoustic.models.network import Network
 from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
 from bioacoustic.prefetch import prefetched
 from bioacoustic.storage import digest
+from bioacoustic.training.dataset import Dataset
 
 MEMORY_BYTES = 1_200_000_000
 
@@ -36,10 +37,13 @@ class Features:
     Whatever fits in memory stays there; the rest is read from the cache, or recomputed, when it is needed.
     """
 
-    def __init__(self, network: Network, reader: ClipReader, seconds: np.ndarray, cached: bool) -> None:
-        self.network, self.reader = network, reader
+    def __init__(self, embedder: Network, dataset: Dataset, cached: bool) -> None:
+        """This computes whatever the cache lacks. `embedder` is never trained: each fold takes a copy."""
+        self.embedder, self.reader = embedder, dataset.reader
+        self.settings = embedder.frozen_settings
+        reader, seconds = dataset.reader, dataset.survey.table["sound_seconds"].to_numpy()
         libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr", "av")]
-        name = digest(network.frozen_version, network.device.type, registry.built_in_code(), libraries)
+        name = digest(embedder.frozen_version, embedder.device.type, registry.built_in_code(), libraries)
         self._cache = DiskCache(name) if cached else None
         self._keys = reader.keys()
         self._memory: dict[str, Entry] = {}
@@ -53,37 +57,43 @@ class Features:
         self.sizes = np.concatenate(sizes)
         """Each window's length, in no particular unit, for putting like with like."""
         self.owners = np.repeat(np.arange(len(sizes)), self.counts)
-        self._firsts = np.cumsum(self.counts) - self.counts
+        self.firsts = np.cumsum(self.counts) - self.counts
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process reads the features from the cache.
+        return vars(self) | {"_memory": {}, "_room": MEMORY_BYTES, "_room_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _room_lock=threading.Lock())
 
     def windows_of(self, rows: np.ndarray) -> np.ndarray:
         """The windows of these clips, in their order."""
         counts = self.counts[rows]
-        return np.arange(counts.sum()) + np.repeat(self._firsts[rows] - (np.cumsum(counts) - counts), counts)
+        return np.arange(counts.sum()) + np.repeat(self.firsts[rows] - (np.cumsum(counts) - counts), counts)
 
     def waves(self, windows: np.ndarray) -> Padded:
         clips = {row: self._cut(row) for row in set(self.owners[windows])}
         return pad([torch.from_numpy(clips[row][place]) for row, place in self._places(windows)])
 
-    def streams(self, windows: np.ndarray) -> Streams:
-        """What `network.frozen` gives for these windows."""
+    def streams(self, windows: np.ndarray, device: torch.device) -> Streams:
+        """What `embedder.forward_frozen` gives for these windows."""
         if self._cache is None:
-            return self.network.forward_frozen(self.waves(windows).to(self.network.device))
+            computed = self.embedder.forward_frozen(self.waves(windows).to(self.embedder.device))
+            return [stream.to(device) for stream in computed]
         clips = {row: self._entry(row) for row in set(self.owners[windows])}
         places = self._places(windows)
         first = places[0][0]
         return [
-            pad([torch.from_numpy(clips[row][f"{place}.{stream}"]) for row, place in places]).to(
-                self.network.device
-            )
+            pad([torch.from_numpy(clips[row][f"{place}.{stream}"]) for row, place in places]).to(device)
             for stream in range(len(clips[first]) // self.counts[first])
         ]
 
     def _places(self, windows: np.ndarray) -> list[tuple[int, int]]:
         rows = self.owners[windows]
-        return list(zip(rows.tolist(), (windows - self._firsts[rows]).tolist(), strict=True))
+        return list(zip(rows.tolist(), (windows - self.firsts[rows]).tolist(), strict=True))
 
     def _cut(self, row: int) -> Windows:
-        return self.network.windows(*self.reader.read(row))
+        return self.embedder.windows(*self.reader.read(row))
 
     def _entry(self, row: int) -> Entry:
         return self._stored(row) or self._compute({row: self._cut(row)})[row]
@@ -132,7 +142,7 @@ class Features:
 
     def _chunks(self, seconds: np.ndarray) -> Iterator[list[int]]:
         """Rows of like length, one for each distinct audio."""
-        context = self.network.context
+        context = self.embedder.context
         rows: list[int] = []
         windows = 0.0
         for row in sorted(
@@ -150,7 +160,7 @@ class Features:
         assert self._cache
         places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
         entries: dict[int, Entry] = {row: {} for row in clips}
-        computed = self.network.map_windows(self._frozen_rows, [clips[row][place] for row, place in places])
+        computed = self.embedder.map_windows(self._frozen_rows, [clips[row][place] for row, place in places])
         for (row, place), streams in zip(places, computed, strict=True):
             entries[row] |= {f"{place}.{stream}": values for stream, values in enumerate(streams)}
         for row, entry in entries.items():
@@ -165,5 +175,5 @@ class Features:
 
     def _frozen_rows(self, waves: Padded) -> list[list[np.ndarray]]:
         """For each window, an array for each stream."""
-        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.network.forward_frozen(waves)]
+        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.embedder.forward_frozen(waves)]
         return [[values.float().numpy().copy() for values in row] for row in zip(*streams, strict=True)]

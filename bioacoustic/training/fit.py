@@ -1,7 +1,8 @@
 """`fit`: cross-validate a recipe, fit the model to keep, and write the run folder."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +11,30 @@ import numpy as np
 from bioacoustic import console, registry
 from bioacoustic.config.overrides import Overrides
 from bioacoustic.config.recipe import Recipe, find_recipe, load_recipe
-from bioacoustic.data.baselines import baselines
-from bioacoustic.data.dataset import Dataset
 from bioacoustic.data.defaults import describe_audio
-from bioacoustic.errors import counted, listing
-from bioacoustic.executor import run_jobs
+from bioacoustic.errors import counted, import_extra, listing
 from bioacoustic.interrupts import interruptible
-from bioacoustic.metrics.clips import measure
+from bioacoustic.memory import keep_freed_memory
+from bioacoustic.models.devices import choose_device
 from bioacoustic.models.model import Model
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.base import weights_digest
 from bioacoustic.reporting.report import write_report
-from bioacoustic.reporting.tracking import log_to_wandb
+from bioacoustic.reporting.tracking import Tracker
 from bioacoustic.runs.folder import claimed, default_folder, stored_identity
-from bioacoustic.runs.run import (
-    RUN_FORMAT,
-    Embeddings,
-    RunResult,
-    is_run,
-    load_run,
-    suspects,
-    write_predictions,
-)
-from bioacoustic.storage import digest, write_json, write_text
-from bioacoustic.tasks.window_events import with_event_scores
-from bioacoustic.training.experiment import Experiment
-from bioacoustic.training.fitting import Choices, Fitting
-from bioacoustic.training.folds import (
-    FoldResult,
-    OutOfFold,
-    final_choices,
-    predictions_of,
-    run_fold,
-    shares_embeddings,
-)
+from bioacoustic.runs.layout import UNFINISHED, is_run
+from bioacoustic.runs.run import RunResult, load_run, save_run
+from bioacoustic.storage import digest
+from bioacoustic.training.cross_validation import OutOfFold, Workspace, compute_features, cross_validate
+from bioacoustic.training.dataset import Dataset, load_dataset, with_settings
+from bioacoustic.training.features import Features
+from bioacoustic.training.fit_fold import Observers, fit_fold
+from bioacoustic.training.fold import Fold
 from bioacoustic.training.inspection import Inspection, plugins_used
-from bioacoustic.training.ranks import check_ranks, leading
+from bioacoustic.training.networks import check_size, initial_network
+from bioacoustic.training.processes import check_processes, writes_the_run
+from bioacoustic.training.run_result import run_result
+from bioacoustic.training.scoring import clip_logits
 
 
 @interruptible()
@@ -54,182 +44,114 @@ def fit(
     out: str | Path | None = None,
     workers: int = 1,
     cluster: str | None = None,
+    callbacks: Any = (),
+    loggers: Any = (),
 ) -> RunResult:
     """Cross-validate a recipe, then fit the model to keep on all the data.
 
     The run goes to `out` (default: runs/RECIPE). Called again, it resumes, or returns the finished run.
     Folds are spread over `workers` processes, or over the Dask cluster at the address `cluster`.
+    Lightning `callbacks` and `loggers`, one or a list, go to the Trainer of each fold and of the final model.
     """
-    loaded = load_recipe(recipe, overrides)
-    check_ranks(loaded.train, workers > 1 or bool(cluster))
+    observers = Observers(*(each if isinstance(each, Sequence) else [each] for each in (callbacks, loggers)))
     folder = None if out is None else Path(out).expanduser()
-    return fit_recipe(loaded, find_recipe(recipe).stem, folder, workers, cluster)
+    loaded = load_recipe(recipe, overrides)
+    return fit_recipe(loaded, find_recipe(recipe).stem, folder, observers, workers, cluster)
 
 
 def fit_recipe(
-    recipe: Recipe, name: str, folder: Path | None, workers: int = 1, cluster: str | None = None
+    recipe: Recipe,
+    name: str,
+    folder: Path | None,
+    observers: Observers,
+    workers: int = 1,
+    cluster: str | None = None,
 ) -> RunResult:
-    with leading(recipe.train):
-        return _fit(recipe, name, folder, workers, cluster)
-
-
-def _fit(recipe: Recipe, name: str, folder: Path | None, workers: int, cluster: str | None) -> RunResult:
     started = time.monotonic()
-    experiment = Experiment.prepare(recipe)
-    identity = _identity(experiment)
+    check_processes(recipe.train, workers > 1 or bool(cluster))
+    if "tensorboard" in recipe.train.loggers:
+        import_extra("tensorboard", "tensorboard")
+    keep_freed_memory()
+
+    dataset = load_dataset(recipe)
+    recipe = with_settings(recipe, dataset)
+    network = initial_network(recipe, dataset.clips.classes).to(choose_device(recipe.train.device))
+    check_size(network, recipe, dataset)
+
+    identity = _identity(recipe, dataset, network, observers)
     folder = folder or default_folder(name, identity)
     if is_run(folder) and stored_identity(folder) == identity:
-        console.note(f"{folder} already holds this run.")
-        if recipe.wandb.project:
-            console.note(
-                f'To log it to W&B: bioacoustic log "{folder}" "wandb.project={recipe.wandb.project}"'
-            )
-        return load_run(folder)
-    with claimed(folder, identity) as work:
-        inspection = Inspection.of(experiment.blank, experiment.recipe)
-        _announce(experiment, inspection, folder)
-        datasets = {name: experiment.data.for_fold(name) for name in experiment.folds.names}
-        results = _cross_validate(experiment, datasets, work, workers, cluster)
-        tested = OutOfFold.pool(datasets, results)
-        write_text(folder / "recipe.yaml", experiment.recipe.to_yaml())
-        if recipe.train.final_model:
-            _final_model(
-                experiment, final_choices(results, tested, bool(experiment.recipe.data.tight_clips)), work
-            ).save(folder / "model")
-        result = _gather(experiment, inspection, datasets, results, tested, folder)
-        result.metrics.update(identity=identity, seconds=round(time.monotonic() - started, 1))
-        write_predictions(folder, result.predictions)
-        write_report(result)
-        write_json(folder / "metrics.json", result.metrics)  # Last: it marks the run as finished.
-    if recipe.wandb.project:
-        log_to_wandb(result)
+        return _finished_run(folder, recipe)
+
+    writes = writes_the_run(recipe.train)
+    values = recipe.model_dump(mode="json") | ({} if writes else {"wandb": {"project": None}})
+    tracker = Tracker(folder, values, dataset.fingerprint, dataset.clips.table["path"])
+    with claimed(folder, identity) if writes else nullcontext(folder / UNFINISHED) as work:
+        workspace = Workspace(folder, work, observers, tracker, workers, cluster)
+        inspection = Inspection.of(network, recipe, dataset)
+        if writes:
+            _announce(recipe, dataset, inspection, folder)
+        features = Features(network, dataset, recipe.train.cache)
+
+        repeats = [cross_validate(recipe, dataset, features, workspace)]
+        repeats += [_repeat(recipe, dataset, workspace, number) for number in range(1, recipe.split.repeats)]
+        model = None
+        if recipe.train.final_model and not recipe.train.fast_dev_run:
+            model = _final_model(Fold(recipe, dataset, features, None, repeats[0].final_choices()), workspace)
+        if not writes:
+            raise SystemExit(0)
+
+        result = run_result(
+            folder, recipe, dataset, network, inspection, repeats, identity, time.monotonic() - started
+        )
+        if model:
+            model.save(result.model_folder)
+        save_run(result, recipe.to_yaml(), write_report)
+    tracker.summary(result)
     return result
 
 
-def _identity(experiment: Experiment) -> str:
+def _repeat(recipe: Recipe, dataset: Dataset, workspace: Workspace, number: int) -> OutOfFold:
+    """The cross-validation again, with both seeds raised by `number`."""
+    split = recipe.split.model_copy(update={"seed": recipe.split.seed + number})
+    dataset = dataset.with_folds(split)
+    recipe = with_settings(recipe, dataset).model_copy(update={"split": split, "seed": recipe.seed + number})
+    return cross_validate(recipe, dataset, compute_features(recipe, dataset), workspace, number)
+
+
+def _final_model(fold: Fold, workspace: Workspace) -> Model:
+    with console.progress("Final model", None):
+        network, choices, _ = fit_fold(fold, workspace.work / "final", workspace.folder, workspace.observers)
+        clip_logits(network, fold.features, fold.train[:32])  # Refuses a model that has diverged.
+    return Model(network, fold.dataset.clips.classes, fold.recipe.data, np.array(choices.thresholds))
+
+
+def _finished_run(folder: Path, recipe: Recipe) -> RunResult:
+    console.note(f"{folder} already holds this run.")
+    if recipe.wandb.project:
+        console.note(f'To log it to W&B: bioacoustic log "{folder}" "wandb.project={recipe.wandb.project}"')
+    return load_run(folder)
+
+
+def _identity(recipe: Recipe, dataset: Dataset, network: Network, observers: Observers) -> str:
     """All that a run's results depend on. Where it is logged is not part of that."""
-    recipe, clips = experiment.recipe, experiment.clips
-    keys = experiment.data.reader.keys()
-    used = plugins_used(experiment.blank, recipe)
-    plugins = [registry.lookup(slot, spec["name"]).code for slot, spec, _ in used]
-    rows = [keys, experiment.folds.fold.tolist(), experiment.data.groups.tolist(), clips.weights.tolist()]
-    rows += [experiment.folds.validation.tolist(), experiment.folds.withheld.tolist()]
-    tables = [
-        clips.table[["file", "label"]].to_csv(),
-        clips.annotations and [clips.annotations.recordings.to_csv(), clips.annotations.events.to_csv()],
-    ]
-    network = [weights_digest(experiment.blank), experiment.blank.frozen_state(), registry.package_code()]
-    given = experiment.data.given.model_dump(mode="json")
-    return digest(recipe.model_dump(mode="json", exclude={"wandb"}), given, rows, tables, plugins, network)
-
-
-def _announce(experiment: Experiment, inspection: Inspection, folder: Path) -> None:
-    clips, data = experiment.clips, experiment.recipe.data
-    source = "the synthetic demo" if data.path is None else data.path
-    console.note(
-        f"{counted(len(clips), 'clip' if clips.annotations is None else 'window')} of "
-        f"{counted(len(clips.classes), 'class', 'classes')} from {source}\n"
-        f"{describe_audio(data)}\n"
-        f"Writing to {folder}"
+    plugins = [registry.lookup(slot, spec["name"]).code for slot, spec, _ in plugins_used(network, recipe)]
+    settings = recipe.model_dump(mode="json", exclude={"wandb": True, "train": {"loggers"}})
+    weights = [weights_digest(network), network.frozen_version]
+    return digest(
+        settings, dataset.identity(), weights, plugins, observers.describe(), registry.package_code()
     )
-    for sentence in inspection.band_notes + inspection.plugin_faults:
+
+
+def _announce(recipe: Recipe, dataset: Dataset, inspection: Inspection, folder: Path) -> None:
+    clips, data = dataset.clips, recipe.data
+    console.note(
+        f"{counted(len(clips), dataset.task.item)} of {counted(len(clips.classes), 'class', 'classes')} "
+        f"from {data.path or 'the synthetic demo'}\n{describe_audio(data)}\nWriting to {folder}"
+    )
+    for sentence in inspection.band_notes + inspection.plugin_faults + inspection.warnings:
         console.note(f"Note: {sentence}")
-    if (wandb := experiment.recipe.wandb).project:
+    if (wandb := recipe.wandb).project:
         extras = ["the audio of the worst mistakes"] * wandb.upload_audio + ["the model"] * wandb.upload_model
         place = "/".join(filter(None, [wandb.entity, wandb.project]))
-        console.note(f"At the end, W&B's project {place} will get {listing(['the results', *extras])}.")
-
-
-def _cross_validate(
-    experiment: Experiment, datasets: dict[str, Dataset], work: Path, workers: int, cluster: str | None
-) -> dict[str, FoldResult]:
-    paths = {name: work / f"{place}.fold" for place, name in enumerate(experiment.folds.names)}
-    missing = [name for name, path in paths.items() if not path.is_file()]
-    if len(missing) < len(paths):
-        console.note(f"Resuming: {len(paths) - len(missing)} of {len(paths)} folds are finished.")
-    if missing:
-        _ = experiment.features  # Here and once, not in every worker.
-    jobs = ((experiment.on(datasets[name]), name, paths[name].with_suffix("").resolve()) for name in missing)
-    finished = console.track(run_jobs(run_fold, jobs, workers, cluster), "Folds", len(missing))
-    for result, name in zip(finished, missing, strict=True):
-        result.save(paths[name])
-    return {name: FoldResult.load(path) for name, path in paths.items()}
-
-
-def _final_model(experiment: Experiment, choices: Choices, work: Path) -> Model:
-    with console.progress("Final model", None):
-        fitting = Fitting(experiment, work / "final")
-        fitting.fit(experiment.folds.final, choices)
-        fitting.logits(np.arange(min(len(experiment.clips), 32)))  # Refuses a model that has diverged.
-    return Model(
-        fitting.network, experiment.clips.classes, experiment.recipe.data, np.array(choices.thresholds)
-    )
-
-
-def _gather(
-    experiment: Experiment,
-    inspection: Inspection,
-    datasets: dict[str, Dataset],
-    results: dict[str, FoldResult],
-    tested: OutOfFold,
-    folder: Path,
-) -> RunResult:
-    clips, folds, recipe, network = experiment.clips, experiment.folds, experiment.recipe, experiment.blank
-    predictions = predictions_of(tested.clips, tested.scores, tested.thresholds)
-    name = folder.resolve().name
-    metrics: dict[str, Any] = {
-        "format": RUN_FORMAT,
-        "name": name,
-        **measure(predictions),
-        "synthetic": recipe.data.path is None,
-        "measures": folds.measures,
-        "meaning": folds.meaning,
-        "baselines": baselines(clips, experiment.data.survey, folds),
-        "tight_clips": recipe.data.tight_clips,
-        "leaks": folds.leaks,
-        "untestable": folds.untestable,
-        "notes": experiment.data.notes + _fold_notes(experiment.data, datasets) + inspection.band_notes,
-        "band_limits": [list(limit) for limit in inspection.band_limits],
-        "plugin_faults": inspection.plugin_faults,
-        "findings": [asdict(finding) for finding in experiment.data.findings],
-        "fingerprint": experiment.fingerprint,
-        "parameters": {
-            "trainable": sum(weight.numel() for weight in network.parameters() if weight.requires_grad),
-            "total": sum(weight.numel() for weight in network.parameters()),
-        },
-        "clips": len(clips),
-        "classes": len(clips.classes),
-        "suspects": suspects(predictions),
-        "curves": {fold: result.curves for fold, result in results.items() if result.curves},
-        "chosen": {
-            fold: result.choices.setting for fold, result in results.items() if result.choices.setting
-        },
-    }
-    if clips.annotations:
-        metrics = with_event_scores(metrics, tested.clips, tested.scores, tested.thresholds)
-    shown, first = next(iter(results.items()))
-    alike = [fold for fold in results if datasets[fold].settings == datasets[shown].settings]
-    places = tested.places(alike, first.embedded_rows)
-    embeddings = Embeddings(
-        first.embeddings[places >= 0], places[places >= 0], None if shares_embeddings(network) else shown
-    )
-    attention = {
-        int(place): (np.array(times), np.array(weights))
-        for fold, result in results.items()
-        for place, (times, weights) in zip(
-            tested.places([fold], np.array(list(result.attention), int)),
-            result.attention.values(),
-            strict=True,
-        )
-    }
-    return RunResult(
-        folder, name, recipe.model_dump(mode="json"), metrics, predictions, embeddings, attention
-    )
-
-
-def _fold_notes(final: Dataset, datasets: dict[str, Dataset]) -> list[str]:
-    return [
-        f"Fold {name} chose {describe_audio(data.settings)} from its own training data."
-        for name, data in datasets.items()
-        if data.settings != final.settings
-    ]
+        console.note(f"W&B's project {place} will get {listing(['the results', *extras])}.")

@@ -74,7 +74,7 @@ def small_model(pipeline, multilabel=False):
         targets = np.tile(np.eye(3, dtype=bool), (2, 1))
         examples = Examples(embeddings.numpy().copy(), targets, np.ones(6), np.arange(6))
         classifier.scale_and_fit(examples, classifier.candidates[0])
-    logits = network.classify(embeddings)
+    logits = network.classifier(embeddings)
     network.scale.copy_(1 / logits.std(0).clamp(min=1e-3))
     network.offset.copy_(-logits.mean(0) * network.scale)
     return Model(network, CLASSES, DATA, np.array([0.25, 0.5, 0.75]))

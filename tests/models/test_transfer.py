@@ -57,7 +57,7 @@ def embedding(network, waves=WAVES):
 
 @torch.no_grad()
 def logits(network):
-    return network.classify(torch.tensor(embedding(network))).numpy()
+    return network.classifier(torch.tensor(embedding(network))).numpy()
 
 
 def cnn(trainable, model="resnet10t", **more):

@@ -34,6 +34,7 @@ BRANCHES = {
     "b": {"frontend": "mfcc", "encoder": "identity", "head": "pool"},
 }
 VARIANTS = {
+    "run": [],  # Its own tests check it, with a run to read.
     "timm": [TRUNK, TRUNK | {"trainable": "last_block", "size": [32, 32]}],
     "parallel": [{"branches": {"a": BRANCHES["a"]}}, {"branches": BRANCHES}],
     "vit": [{"model": "vit_tiny_patch16_224", "pretrained": False, "layer": 1}],

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bioacoustic import InputError, fit, load_model, load_run, sweep
+from bioacoustic import InputError, RecipeModule, fit, load_model, load_run, sweep
 from bioacoustic.runs.folder import claimed, default_folder
-from bioacoustic.training.fitting import Fitting
-from bioacoustic.training.learner import Learner
+from bioacoustic.training import steps
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -20,7 +19,9 @@ GRADIENT = [
     "head.name=gru",
     "head.units=8",
     "classifier.name=dense",
-    "train.schedule=plateau",
+    "train.schedule={name: plateau, epochs: 1}",
+    "train.warmup_epochs=1.5",
+    "train.learning_rate=0.3",  # So high that the loss stalls.
     "train.epochs=6",
 ]
 
@@ -142,45 +143,47 @@ def undisturbed(small_recipe, tmp_path):
     return fit(small_recipe, GRADIENT, tmp_path / "undisturbed")
 
 
-@pytest.mark.parametrize("epoch", [9, 21], ids=["in a fold", "in the final model"])
+@pytest.mark.parametrize("epoch", [10, 20], ids=["in a fold", "in the final model"])
 def test_ctrl_c_loses_no_epoch_and_changes_no_prediction(
     epoch, small_recipe, undisturbed, tmp_path, monkeypatch
 ):
-    started, start = [], Learner.on_train_epoch_start
+    started, start = [], RecipeModule.on_train_epoch_start
 
-    def count_and_interrupt(learner):
-        started.append(learner.epochs_done)
+    def count_and_interrupt(module):
+        started.append(module.current_epoch)
         if len(started) == epoch:
             raise KeyboardInterrupt
-        start(learner)
+        start(module)
 
-    monkeypatch.setattr(Learner, "on_train_epoch_start", count_and_interrupt)
-    monkeypatch.setattr("bioacoustic.training.gradient.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(RecipeModule, "on_train_epoch_start", count_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit(small_recipe, GRADIENT, tmp_path / "run")
     resumed = fit(small_recipe, GRADIENT, tmp_path / "run")
     assert started[epoch] == started[epoch - 1] > 0
+    assert resumed.metrics["curves"] == undisturbed.metrics["curves"]
     assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
     assert load_model(resumed.folder).fingerprint == load_model(undisturbed.folder).fingerprint
 
 
 @pytest.mark.parametrize(
-    ("stopped_in", "settings"),
-    [("_embed_once", ["classifier.name=ridge", "augment=[{name: background}]"]), ("_choose", [])],
+    "settings",
+    [
+        ["classifier.name=ridge", "augment=[{name: background}]", "train.epochs=2"],
+        ["train.patience=1", "train.epochs=30"],
+    ],
+    ids=["all the epochs", "stopped early"],
 )
-def test_ctrl_c_after_the_last_epoch_changes_no_prediction(
-    stopped_in, settings, small_recipe, tmp_path, monkeypatch
-):
+def test_ctrl_c_after_the_last_epoch_changes_no_prediction(settings, small_recipe, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    settings = [*GRADIENT, *settings, "train.epochs=2", "split.test=[1]", "train.final_model=false"]
-    monkeypatch.setattr("bioacoustic.training.gradient.CHECKPOINT_SECONDS", 0)
+    settings = [*GRADIENT, *settings, "split.test=[1]", "train.final_model=false"]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Fitting, stopped_in, interrupt)
+        patch.setattr(steps, "finish", interrupt)
         fit(small_recipe, settings, tmp_path / "run")
-    assert any(tmp_path.glob("run/*/*.checkpoint"))
+    assert any(tmp_path.glob("run/*/*/last.ckpt"))
     resumed, undisturbed = (fit(small_recipe, settings, tmp_path / name) for name in ("run", "other"))
+    assert resumed.metrics["curves"] == undisturbed.metrics["curves"]
     assert np.array_equal(resumed.predictions.scores, undisturbed.predictions.scores)
 
 

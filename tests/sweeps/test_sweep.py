@@ -7,7 +7,7 @@ import pytest
 
 import bioacoustic
 from bioacoustic import InputError, load_run, sweep
-from bioacoustic.training.fitting import Fitting
+from bioacoustic.training import steps
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -41,13 +41,13 @@ def test_a_grid_is_ranked_on_the_same_folds_and_resumes(small_recipe, monkeypatc
     assert "--holdout" in capsys.readouterr().out
 
     assert sweep(small_recipe, ["frontend.bands=12"]).folder == Path("runs/sweep-2")
-    forbid(monkeypatch, "bioacoustic.training.fit.run_fold")
+    forbid(monkeypatch, "bioacoustic.training.cross_validation.fit_fold")
     again = sweep(small_recipe, settings)
     assert again.folder == result.folder and again.table.equals(result.table)
 
 
 def test_the_last_combination_is_checked_before_any_audio_is_read(small_recipe, monkeypatch):
-    forbid(monkeypatch, "bioacoustic.data.dataset.load_clips")
+    forbid(monkeypatch, "bioacoustic.training.dataset.load_clips")
     with pytest.raises(InputError, match=r"frontend\.scale"):
         sweep(small_recipe, ["seed=1,2", "frontend.scale=htk,wrong"])
     assert not Path("runs").exists()
@@ -96,13 +96,13 @@ def test_groups_set_aside_are_seen_by_no_trial_and_score_the_winner(
         }
     )
     table.to_csv("clips.csv", index=False)
-    fitted, fit = set(), Fitting.fit
+    fitted, finish = set(), steps.finish
 
-    def watched(self, rows, choices=None):
-        fitted.update(self.clips.table["file"])
-        fit(self, rows, choices)
+    def watched(network, fold):
+        fitted.update(fold.dataset.clips.table["file"])
+        return finish(network, fold)
 
-    monkeypatch.setattr(Fitting, "fit", watched)
+    monkeypatch.setattr(steps, "finish", watched)
     result = sweep(small_recipe, ["data.path=clips.csv", "classifier.alpha=0.1,10"], "out", holdout=0.3)
 
     aside = table["file"].isin(result.holdout["files"])

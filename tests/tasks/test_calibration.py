@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from bioacoustic.tasks.calibration import calibrate
+from bioacoustic.tasks.calibration import platt_scaling, temperature_scaling
 from bioacoustic.training.weighting import clip_weights
 
 
@@ -10,7 +10,7 @@ def test_overconfident_logits_are_brought_back():
     random = np.random.default_rng(0)
     true = random.normal(0, 2, (4000, 5))
     targets = random.multinomial(1, softmax(true, axis=1)).astype(bool)
-    scale, offset = calibrate(4 * true, targets, np.ones(4000), multilabel=False)
+    scale, offset = temperature_scaling(4 * true, targets, np.ones(4000))
     assert scale == pytest.approx(0.25, rel=0.1)
     assert not offset.any()
 
@@ -19,13 +19,13 @@ def test_each_label_gets_its_own_slope_and_offset():
     random = np.random.default_rng(0)
     logits = random.normal(0, 1, (8000, 2))
     targets = random.random((8000, 2)) < expit(logits * [3, 1] + [-2, 1])
-    scale, offset = calibrate(logits, targets, np.ones(8000), multilabel=True)
+    scale, offset = platt_scaling(logits, targets, np.ones(8000))
     assert [*scale, *offset] == pytest.approx([3, 1, -2, 1], abs=0.2)
 
 
 def test_ten_right_answers_do_not_promise_certainty():
     targets = np.eye(2, dtype=bool)[np.arange(10) % 2]
-    scale, _ = calibrate(targets * 1.0, targets, np.ones(10), multilabel=False)
+    scale, _ = temperature_scaling(targets * 1.0, targets, np.ones(10))
     assert expit(scale[0]) == pytest.approx(11 / 12, abs=0.01)
 
 
@@ -43,7 +43,7 @@ def test_a_rare_class_that_is_ranked_well_gets_predicted():
     logits = np.column_stack([-margin, margin])
 
     def answers(sizes):
-        scale, offset = calibrate(logits, targets, np.ones(406), False, sizes)
+        scale, offset = temperature_scaling(logits, targets, np.ones(406), sizes)
         return (logits * scale + offset).argmax(axis=1)
 
     assert not answers(None).any()

@@ -6,7 +6,8 @@ import soundfile
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.readers.event_windows import read_event_windows
-from bioacoustic.tasks.thresholds import choose_thresholds
+from bioacoustic.tasks.clips import MultiLabel
+from bioacoustic.tasks.presence import Presence
 from bioacoustic.tasks.window_events import WindowEvents
 
 
@@ -22,21 +23,21 @@ def test_the_threshold_lies_well_between_calls_and_background(annotated):
     clips = annotated()
     scores = np.where(clips.targets, 0.3, 0.001)
     scores[clips.table["start"].isin([30, 70, 90]).to_numpy()] = 0.04
-    (threshold,) = choose_thresholds(clips, scores)
+    (threshold,) = Presence().choose_thresholds(clips, scores)
     assert 0.08 < threshold < 0.18
 
 
 def test_firing_all_the_time_is_not_taken_for_a_good_threshold(annotated):
     clips = annotated()
     scores = np.random.default_rng(0).uniform(0.3, 0.7, (len(clips), 1))
-    assert choose_thresholds(clips, scores)[0] >= 0.5
+    assert Presence().choose_thresholds(clips, scores)[0] >= 0.5
 
 
 def test_clips_get_a_threshold_per_class_and_the_default_without_examples():
     targets = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 0], [0, 0, 0]], bool)
     clips = ClipSet(pd.DataFrame(index=range(4)), ["a", "b", "c"], targets, multilabel=True)
     scores = np.where(targets, [0.2, 0.99, 0], [0.05, 0.8, 0.9])
-    a, b, c = choose_thresholds(clips, scores)
+    a, b, c = MultiLabel().choose_thresholds(clips, scores)
     assert 0.05 < a < 0.2 and 0.8 < b < 0.99 and c == 0.5
 
 

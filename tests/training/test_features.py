@@ -12,7 +12,8 @@ import torch
 from bioacoustic import cache, fit, load_recipe
 from bioacoustic.audio import decode
 from bioacoustic.models.network import Network
-from bioacoustic.training.experiment import Experiment
+from bioacoustic.training.cross_validation import compute_features
+from bioacoustic.training.dataset import load_dataset, with_settings
 
 CNN = ["encoder.name=timm", "encoder.pretrained=false", "encoder.stage=1"]
 
@@ -25,16 +26,24 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """The number of windows in each batch that goes through a frozen prefix."""
-    sizes, frozen = [], Network.frozen
+    sizes, frozen = [], Network.forward_frozen
     monkeypatch.setattr(
-        Network, "frozen", lambda self, batch: sizes.append(len(batch.lengths)) or frozen(self, batch)
+        Network, "forward_frozen", lambda self, batch: sizes.append(len(batch.lengths)) or frozen(self, batch)
     )
     return sizes
 
 
+def features_of(recipe, *overrides):
+    recipe = load_recipe(recipe, overrides)
+    dataset = load_dataset(recipe)
+    return compute_features(with_settings(recipe, dataset), dataset)
+
+
 def features(recipe, *overrides):
-    found = Experiment.prepare(load_recipe(recipe, overrides)).features
-    return torch.cat([stream.values.flatten() for stream in found.streams(np.arange(len(found.owners)))])
+    found = features_of(recipe, *overrides)
+    return torch.cat(
+        [stream.values.flatten() for stream in found.streams(np.arange(len(found.owners)), "cpu")]
+    )
 
 
 def test_audio_is_decoded_once_and_a_partly_frozen_trunk_runs_once(
@@ -42,7 +51,7 @@ def test_audio_is_decoded_once_and_a_partly_frozen_trunk_runs_once(
 ):
     reads, read = [], decode.read
     monkeypatch.setattr(decode, "read", lambda path, *rest: reads.append(path) or read(path, *rest))
-    monkeypatch.setattr("bioacoustic.training.folds.worst_mistakes", lambda predictions: [])
+    monkeypatch.setattr("bioacoustic.training.fold_result.worst_mistakes", lambda predictions: [])
     tuned = [*CNN, "encoder.trainable=last_conv", "classifier.name=dense", "train.epochs=2"]
     fit(small_recipe, tuned, tmp_path / "first")
     windows = sum(np.ceil(soundfile.info(path).frames / 4800) for path in reads)
@@ -119,7 +128,7 @@ def test_the_cache_keeps_to_its_cap_and_clearing_it_spares_other_files(small_rec
     (tmp_path / "cache" / "entries" / "notes.txt").touch()
     monkeypatch.setenv("BIOACOUSTIC_CACHE_GB", "0.00001")
     monkeypatch.setattr("bioacoustic.training.features.MEMORY_BYTES", 0)
-    Experiment.prepare(load_recipe(small_recipe)).features.streams(np.arange(1))
+    features_of(small_recipe).streams(np.arange(1), "cpu")
     assert 0 < cache().size_bytes <= 12_000
     torch.testing.assert_close(features(small_recipe), before, atol=1e-3, rtol=0)
     folder = next((tmp_path / "cache").rglob("*.entry")).parent

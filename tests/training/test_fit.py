@@ -7,10 +7,10 @@ import pytest
 import soundfile
 from sklearn.metrics import accuracy_score
 
-from bioacoustic import InputError, fit, load_model, load_recipe, predict
+from bioacoustic import InputError, KFoldDataModule, fit, load_model, load_recipe, predict
 from bioacoustic.pipeline.base import weights_digest
-from bioacoustic.training.experiment import Experiment
-from bioacoustic.training.fitting import Fitting, first_good_enough
+from bioacoustic.training.fit_fold import Observers, fit_fold
+from bioacoustic.training.steps import one_standard_error_rule
 
 GRU = ["head.name=gru", "head.units=16", "head.attention=true", "classifier.name=dense"]
 AUGMENT = "augment=[{name: background}, {name: mixup, share: 0.2}, {name: shift}]"
@@ -67,7 +67,7 @@ def test_nothing_fitted_depends_on_the_test_fold(kind, small_recipe, tones, tmp_
     shutil.copytree(tones, tmp_path / "audio")
     table = table_of(tmp_path / "audio", tmp_path / "clips.csv", fold=np.arange(30) % 3)
 
-    def fitted():
+    def fitted(work):
         # Uncached features are computed in the same batches both times, and so round alike.
         overrides = [
             *KINDS[kind],
@@ -75,17 +75,16 @@ def test_nothing_fitted_depends_on_the_test_fold(kind, small_recipe, tones, tmp_
             "train.epochs=3",
             "train.cache=false",
         ]
-        experiment = Experiment.prepare(load_recipe(small_recipe, overrides))
-        fitting = Fitting(experiment, tmp_path / "work")
-        fitting.fit(experiment.folds.train("0"))
-        return weights_digest(fitting.network), fitting.choices
+        fold = KFoldDataModule(load_recipe(small_recipe, overrides), "0").fold
+        network, choices, _ = fit_fold(fold, tmp_path / work, tmp_path, Observers())
+        return weights_digest(network), choices
 
-    before = fitted()
+    before = fitted("before")
     tested = table["fold"] == 0
     for seed, file in enumerate(table["file"][tested]):
         soundfile.write(file, np.random.default_rng(seed).uniform(-1, 1, 9000), 8000)
     table.assign(label=table["label"].mask(tested, "low")).to_csv(tmp_path / "clips.csv", index=False)
-    assert fitted() == before
+    assert fitted("after") == before
 
 
 @pytest.mark.parametrize("kind", ["estimator", "gradient"])
@@ -117,26 +116,23 @@ def test_a_search_picks_the_setting_that_works(small_recipe, tmp_path, no_report
 
 def test_a_later_setting_wins_only_by_more_than_luck():
     first = np.array([3.0, 1, 4, 1, 5, 9])
-    assert first_good_enough(np.array([first, first + np.array([-2, 2, -2, 2, -1, 0])])) == 0
-    assert first_good_enough(np.array([first, first - 0.1])) == 1
+    assert one_standard_error_rule(np.array([first, first + np.array([-2, 2, -2, 2, -1, 0])])) == 0
+    assert one_standard_error_rule(np.array([first, first - 0.1])) == 1
 
 
-def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_path):
+def test_training_stops_early_and_keeps_the_best_epoch(small_recipe, tones, tmp_path, no_report):
     table_of(tones, tmp_path / "clips.csv", label=np.random.default_rng(0).choice(["a", "b"], 30))
     overrides = [*GRU, f"data.path={tmp_path / 'clips.csv'}", "train.epochs=60", "train.patience=3"]
-    experiment = Experiment.prepare(load_recipe(small_recipe, overrides))
-    stopped = Fitting(experiment, tmp_path / "work")
-    stopped.fit(np.arange(30))
-    losses = stopped.curves["val_loss"]
-    assert np.argmin(losses) + 1 == stopped.choices.epochs[0] < len(losses) <= stopped.choices.epochs[0] + 3
-    experiment.recipe.train.epochs, experiment.recipe.train.patience = stopped.choices.epochs[0], None
-    exact = Fitting(experiment, tmp_path / "work")
-    exact.fit(np.arange(30))
-    assert weights_digest(exact.network) == weights_digest(stopped.network)
+    overrides += ["split.test=[1]", "train.final_model=false"]
+    stopped = fit(small_recipe, overrides, tmp_path / "stopped")
+    losses, best = stopped.metrics["curves"]["1"]["val_loss"], stopped.metrics["best_epochs"]["1"]
+    assert np.argmin(losses) + 1 == best < len(losses) <= best + 3
+    exact = fit(small_recipe, [*overrides, f"train.epochs={best}", "train.patience=null"], tmp_path / "exact")
+    assert np.array_equal(exact.predictions.scores, stopped.predictions.scores)
 
 
-def test_a_holdout_tests_its_share_once(small_recipe, tmp_path, no_report):
-    assert len(fit(small_recipe, ["split.holdout=[7,2,1]"], tmp_path).predictions) == 3
+def test_one_split_tests_its_share_once(small_recipe, tmp_path, no_report):
+    assert len(fit(small_recipe, ["split.shares=[7,2,1]"], tmp_path).predictions) == 3
 
 
 @pytest.mark.parametrize("kind", ["estimator", "gradient"])
@@ -196,10 +192,12 @@ def test_an_estimator_that_cannot_scale_says_so_first(small_recipe, tmp_path, mo
     assert not (tmp_path / "run").exists()
 
 
-def test_an_estimator_that_needs_much_memory_says_so_first(small_recipe, monkeypatch, capsys):
-    Experiment.prepare(load_recipe(small_recipe))
-    monkeypatch.setattr("bioacoustic.training.experiment.LAPTOP_GB", 1)
-    Experiment.prepare(load_recipe(small_recipe, ["classifier.name=dense"]))
+def test_an_estimator_that_needs_much_memory_says_so_first(
+    small_recipe, monkeypatch, capsys, tmp_path, no_report
+):
+    fit(small_recipe, out=tmp_path / "run")
+    monkeypatch.setattr("bioacoustic.training.networks.LAPTOP_GB", 1)
+    fit(small_recipe, ["classifier.name=dense", "train.fast_dev_run=true"], tmp_path / "dense")
     assert "GB" not in capsys.readouterr().err
-    Experiment.prepare(load_recipe(small_recipe))
+    fit(small_recipe, out=tmp_path / "run")
     assert "'ridge' holds every window's embedding" in capsys.readouterr().err

@@ -115,7 +115,7 @@ def _cut_windows(
         for _, recording in recordings.iterrows()
     ]
     table, targets = _sample_windows(laid, recordings, settings.max_background)
-    table = table.assign(label=joined_labels(classes, targets), hop=hop)
+    table = table.assign(label=joined_labels(classes, targets), window=window, hop=hop)
     if _is_one_recording(annotations):
         _divide_recording(table, annotations.calls)
     return table, targets

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from bioacoustic.metrics.clips import score_names
+from bioacoustic.metrics.mistakes import describe_rows, worst_mistakes
 from bioacoustic.metrics.predictions import Predictions
 from bioacoustic.metrics.summary import clip_name, dispute
 from bioacoustic.reporting import sounds
 from bioacoustic.reporting.sharing import PathHider
 from bioacoustic.reporting.wandb_runs import charts
-from bioacoustic.runs.run import RunResult, describe_rows, worst_mistakes
+from bioacoustic.runs.run import RunMetrics, RunResult
 
 
 def define_axes(run: Any) -> None:
@@ -21,36 +22,36 @@ def define_axes(run: Any) -> None:
     run.define_metric("lr-*", step_metric="trainer/global_step")
 
 
-def replay_fold(run: Any, metrics: dict[str, Any], fold: str) -> None:
+def replay_fold(run: Any, metrics: RunMetrics, fold: str) -> None:
     """Log a fold from what its run folder keeps."""
     define_axes(run)
     curves = metrics["curves"].get(fold, {})
     for epoch, values in enumerate(zip_longest(*curves.values()), 1):
         run.log({"epoch": epoch} | {k: v for k, v in zip(curves, values, strict=True) if v is not None})
     best = metrics.get("best_epochs") or {}
-    run.summary.update(metrics["folds"][fold] | ({"best_epoch": best[fold]} if fold in best else {}))
+    run.summary.update({**metrics["folds"][fold], **({"best_epoch": best[fold]} if fold in best else {})})
 
 
 def log_summary(run: Any, result: RunResult) -> None:
     metrics, hide = result.metrics, PathHider.of([result])
     run.log(_scores(metrics) | _tables(result, hide) | _charts(result.predictions) | _media(result, hide))
-    run.summary.update({key: metrics[key] for key in ("headline", "measures", "synthetic")})
+    run.summary.update({key: metrics.get(key) for key in ("headline", "measures", "synthetic")})
     if repeats := metrics.get("repeats"):
         run.summary.update({"repeats/scores": repeats["scores"]})
-    if result.recipe["wandb"]["upload_model"] and (result.folder / "model").is_dir():
-        run.log_artifact(result.folder / "model", name=f"model-{run.id}", type="model")
+    if result.recipe["wandb"]["upload_model"] and result.model_folder.is_dir():
+        run.log_artifact(result.model_folder, name=f"model-{run.id}", type="model")
 
 
-def _scores(metrics: dict[str, Any]) -> dict[str, float]:
+def _scores(metrics: RunMetrics) -> dict[str, float]:
     """The same names for every recipe. `score` is the headline, whichever that is."""
-    scores = {"score": metrics[metrics["headline"]]}
+    scores: dict[str, Any] = {"score": metrics[metrics["headline"]]}
     for name in score_names(metrics):
         low, high = metrics["intervals"][name] or (None, None)
         parts = {"low": low, "high": high, "mean": metrics["mean"][name], "sd": metrics["sd"][name]}
         scores |= {name: metrics[name]} | {f"{name}_{part}": value for part, value in parts.items()}
-    scores |= {name: metrics[name] for name in ("calibration_error", "seconds")}
+    scores |= {"calibration_error": metrics["calibration_error"], "seconds": metrics["seconds"]}
     names = ("baselines", "parameters", "events", "best_epochs", "repeats")
-    sections = {name: metrics.get(name) or {} for name in names}
+    sections: dict[str, Any] = {name: metrics.get(name) or {} for name in names}
     sections["events/any_overlap"] = sections["events"].get("any_overlap", {})
     for section, values in sections.items():
         scores |= {f"{section}/{key}": value for key, value in values.items()}
@@ -94,7 +95,7 @@ def _media(result: RunResult, hide: PathHider) -> dict[str, Any]:
 
     predictions = result.predictions
     media: dict[str, Any] = {}
-    for path in sorted((result.folder / "figures").glob("*.png")):
+    for path in sorted((result.figures_folder).glob("*.png")):
         # Spectrograms are a form of the audio.
         if path.stem != "classes" or result.recipe["wandb"]["upload_audio"]:
             media[f"figures/{path.stem}"] = wandb.Image(str(path))

@@ -15,7 +15,8 @@ from bioacoustic.errors import InputError, cause_of, listing
 from bioacoustic.reporting.sharing import PathHider
 from bioacoustic.reporting.wandb_runs.client import Group, private_environment, users_mode
 from bioacoustic.reporting.wandb_runs.content import log_summary, replay_fold
-from bioacoustic.runs.run import RunResult, is_run, load_run
+from bioacoustic.runs.layout import is_run
+from bioacoustic.runs.run import RunResult, load_run
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _ready_to_log(folder: Path, overrides: dict[str, Any]) -> RunResult:
     if not chosen.project:
         raise SettingError("wandb.project", f"{folder} names no project. Add wandb.project=NAME.")
     check_wandb_names(chosen)
-    if chosen.upload_model and not (folder / "model").is_dir():
+    if chosen.upload_model and not result.model_folder.is_dir():
         raise SettingError("wandb.upload_model", f"{folder} holds no model.")
     if chosen.upload_audio:
         _find_audio(result)

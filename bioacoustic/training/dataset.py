@@ -6,18 +6,22 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bioacoustic.config.recipe import Recipe
 from bioacoustic.config.settings import DataSettings, SplitSettings
 from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.defaults import choose_audio_settings
 from bioacoustic.data.findings import Finding, findings
 from bioacoustic.data.reader import ClipReader
-from bioacoustic.data.readers.event_windows import choose_window_and_band, cut_again
 from bioacoustic.data.readers.load import load_clips
+from bioacoustic.data.silent_clips import without_silent_clips
 from bioacoustic.data.splits import Folds, make_folds
 from bioacoustic.data.stratify import validation_split
 from bioacoustic.data.survey import Survey, usable
-from bioacoustic.errors import InputError, counted, listing
+from bioacoustic.errors import InputError, listing
+from bioacoustic.models.transfer import inherit_audio_settings
 from bioacoustic.storage import digest
+from bioacoustic.tasks.base import Task
+from bioacoustic.tasks.choose import task_for
 
 
 @dataclass(frozen=True)
@@ -57,25 +61,42 @@ class Dataset:
         """The data with settings chosen without this fold. Usually those are the same, and so is the data."""
         return self._chosen_on(self.folds.train(name))
 
+    def with_folds(self, split: SplitSettings) -> "Dataset":
+        """The same clips, divided anew."""
+        folds = make_folds(self.clips, self.survey.copies, split)
+        return replace(self, folds=folds)._chosen_on(folds.final)
+
     def _chosen_on(self, rows: np.ndarray) -> "Dataset":
-        data, settings = self, self.given
-        if self.clips.annotations:
-            settings = choose_window_and_band(self.clips.take(rows).calls(), self.clips.annotations, settings)
-            if (settings.window, settings.hop) != (self.settings.window, self.settings.hop):
-                data, origin = self._cut_again(settings)
-                rows = np.flatnonzero(np.isin(origin, rows))
+        data, settings = self, self.task.choose_settings(self.given, self.clips.take(rows))
+        clips, origin = self.task.cut(self.clips, settings)
+        if clips is not self.clips:
+            clips, reader, survey = usable(clips, settings.model_copy(update={"skip_bad_files": False}))
+            folds, rows = self.folds.take(origin), np.flatnonzero(np.isin(origin, rows))
+            data = replace(
+                self, clips=_with_columns(clips, survey, folds), reader=reader, survey=survey, folds=folds
+            )
         settings, notes = choose_audio_settings(settings, data.clips.take(rows), data.survey.select(rows))
         if data is self and (settings, tuple(notes)) == (self.settings, self.settings_notes):
             return self
         return replace(data, settings=settings, settings_notes=tuple(notes))
 
-    def _cut_again(self, settings: DataSettings) -> tuple["Dataset", np.ndarray]:
-        clips, origin = cut_again(self.clips, settings)
-        clips, reader, survey = usable(clips, settings.model_copy(update={"skip_bad_files": False}))
-        folds = self.folds.take(origin)
-        return replace(
-            self, clips=_with_columns(clips, survey, folds), reader=reader, survey=survey, folds=folds
-        ), origin
+    @property
+    def task(self) -> Task:
+        return task_for(self.settings)
+
+    def identity(self) -> str:
+        """A name for all that a fit reads from the data."""
+        clips, folds = self.clips, self.folds
+        rows = [
+            array.tolist()
+            for array in (folds.fold, folds.validation, folds.withheld, self.groups, clips.weights)
+        ]
+        tables = [clips.table[["file", "label"]]]
+        if clips.annotations:
+            tables += [clips.annotations.recordings, clips.annotations.events]
+        return digest(
+            self.given.model_dump(mode="json"), self.reader.keys(), rows, [t.to_csv() for t in tables]
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -108,17 +129,14 @@ class Dataset:
         }
 
 
-def without_silent_clips(clips: ClipSet, survey: Survey) -> tuple[ClipSet, np.ndarray]:
-    """The clips that hold sound, and their rows. A detector keeps its silent windows, as background."""
-    silent = survey.table["silent"].to_numpy() & (clips.annotations is None)
-    rows = np.flatnonzero(~silent)
-    if not len(rows):
-        raise InputError("Every clip is silent. If the sound is on another channel, set data.channel.")
-    if not silent.any():
-        return clips, rows
-    files = listing(clips.table["file"][silent].unique())
-    note = f"Left out {counted(silent.sum(), 'silent clip')}: {files}."
-    return replace(clips.select(rows), notes=[*clips.notes, note]), rows
+def load_dataset(recipe: Recipe) -> Dataset:
+    data, source = recipe.data, recipe.train.init_from
+    return Dataset.load(inherit_audio_settings(data, source) if source else data, recipe.split)
+
+
+def with_settings(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """The recipe with the dataset's rate, band and window filled in."""
+    return recipe.model_copy(update={"data": dataset.settings})
 
 
 def _set_aside(clips: ClipSet, survey: Survey, split: SplitSettings) -> tuple[ClipSet, ClipSet, np.ndarray]:

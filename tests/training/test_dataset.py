@@ -5,7 +5,7 @@ import soundfile
 
 from bioacoustic import audit, detect, evaluate, fit, load_model, sweep
 from bioacoustic.config.settings import DataSettings, SplitSettings
-from bioacoustic.data.dataset import Dataset
+from bioacoustic.training.dataset import Dataset
 
 RATE = 8000
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -1,0 +1,313 @@
+"""The LightningModule: any recipe's network, with its loss and optimizer. It leaves the Trainer to its user."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from bioacoustic import registry
+from bioacoustic.config.recipe import Recipe
+from bioacoustic.errors import InputError
+from bioacoustic.metrics.clips import pooled_scores
+from bioacoustic.models.model import Model
+from bioacoustic.pipeline.augmentations import Augmenter
+from bioacoustic.pipeline.estimator import Estimator
+from bioacoustic.pipeline.padding import Padded, Streams, full
+from bioacoustic.training import steps
+from bioacoustic.training.batches import Batch
+from bioacoustic.training.datamodule import KFoldDataModule
+from bioacoustic.training.estimators import EstimatorFitter
+from bioacoustic.training.fold import Choices, Fold
+from bioacoustic.training.networks import build_network, initial_network, seeded
+from bioacoustic.training.optimizers import configure_optimizers
+from bioacoustic.training.scoring import BATCH_WINDOWS
+
+CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
+
+
+class RecipeModule(lightning.LightningModule):
+    """Logs `train_loss`, `val_loss` and `test_loss`, the same three for `accuracy`, and the other test scores.
+
+    Scalers are fitted as `fit` starts. An estimator, the calibration and the thresholds are fitted as it ends.
+    `load_from_checkpoint` gives `classes` in place of `data`.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe | dict[str, Any],
+        data: KFoldDataModule | None = None,
+        classes: list[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.recipe, self._data = Recipe.model_validate(recipe), data
+        if data:
+            self.recipe, self.classes = (
+                self.recipe.model_copy(update={"data": data.recipe.data}),
+                data.classes,
+            )
+            same = self.recipe == data.recipe
+            self.network = (
+                copy.deepcopy(data.fold.features.embedder)
+                if same
+                else initial_network(self.recipe, self.classes)
+            )
+        elif classes:
+            self.classes, self.network = classes, build_network(self.recipe, classes)
+        else:
+            raise InputError("RecipeModule needs its data: RecipeModule(recipe, KFoldDataModule(recipe)).")
+        self.save_hyperparameters({"recipe": self.recipe.model_dump(mode="json"), "classes": self.classes})
+        self.learning_rate = self.recipe.train.learning_rate
+        self.schedule_epochs: int | None = None
+        """The epochs that the schedule spans. Default: the Trainer's `max_epochs`."""
+        self.adapted, self.choices = False, None
+        self.curves: dict[str, list[float]] = {}
+        with seeded(self.recipe.seed):
+            self.loss = registry.create("loss", self.recipe.train.loss, self.network.context)
+            self.augment = Augmenter(self.recipe.augment, self.network.context)
+            self.stand_in = self._stand_in()
+        self._tested: list[tuple[Tensor, Tensor]] = []
+        self._frozen_norms: list[tuple[nn.Module, dict[str, Tensor]]] = []
+        self.cpu().train()
+
+    choices: Choices | None
+    """The estimator's setting, the calibration and the thresholds. None while the weights are changing."""
+
+    def _stand_in(self) -> nn.Module | None:
+        """What answers for an estimator in training and validation, since it is fitted on both."""
+        classifier, context = self.network.classifier, self.network.contexts["classifier"]
+        if not isinstance(classifier, Estimator):
+            return None
+        if self.network.has_gradients:
+            return nn.Linear(context.width, context.classes)
+        # Strategies and checkpoints need a parameter and an optimizer step, even when nothing is trained.
+        self.unused = nn.Parameter(torch.zeros(()))
+        return copy.deepcopy(classifier)
+
+    # Using the model
+
+    def forward(self, waves: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Probabilities `[batch, classes]` for windows `[batch, samples]` at the recipe's sample rate."""
+        if self.stand_in is not None:
+            self._finish()
+        return self.network(full(waves) if lengths is None else Padded(waves, lengths))
+
+    def to_model(self) -> Model:
+        """A copy of the model, to save or to give to `predict`, `detect` and `export`."""
+        thresholds = np.array(self._finish().thresholds)
+        return Model(copy.deepcopy(self.network).eval(), self.classes, self.recipe.data, thresholds)
+
+    # Steps
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if batch.waves is None:
+            return batch
+        waves, targets = batch.waves, batch.targets
+        if self.trainer.training:
+            waves, targets = self.augment(waves, targets)
+        return batch._replace(streams=self.network.forward_frozen(waves), waves=None, targets=targets)
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        logits = (self.stand_in or self.network.classifier)(self.network.embed(batch.streams)).float()
+        loss = (self.loss(logits, batch.targets) * batch.weights).mean()
+        self._log("train_loss", loss, len(logits))
+        self._log(
+            "train_accuracy",
+            (self.network.task.is_right(logits, batch.targets) * batch.weights).mean(),
+            len(logits),
+        )
+        return loss if self.network.has_gradients else loss + 0 * self.unused
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        logits, pooled, _, targets = self._score(batch, self.stand_in or self.network.classifier)
+        self._log("val_loss", (self.loss(logits, batch.targets) * batch.weights).mean(), len(logits))
+        self._log("val_accuracy", self.network.task.is_right(pooled, targets).float().mean(), len(pooled))
+
+    def test_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        logits, pooled, rows, _ = self._score(batch, self.network.classifier)
+        self._log("test_loss", (self.loss(logits, batch.targets) * batch.weights).mean(), len(logits))
+        self._tested.append((rows.cpu(), self.network.calibrated(pooled).cpu()))
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """Calibrated probabilities, a row for each clip."""
+        return self.network.calibrated(self._score(batch, self.network.classifier)[1])
+
+    def _score(self, batch: Batch, classifier: nn.Module) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The windows' logits, then each clip's logits, row and targets."""
+        logits = torch.cat(
+            [classifier(self.network.embed(part)).float() for part in _in_parts(batch.streams)]
+        )
+        rows, counts = batch.clips.cpu().unique_consecutive(return_counts=True)
+        return (
+            logits,
+            self.network.task.pool(logits, counts.tolist()),
+            rows,
+            batch.targets[counts.cumsum(0) - 1],
+        )
+
+    def _log(self, name: str, value: Tensor | float, count: int = 1) -> None:
+        shown = name in ("train_loss", "val_loss", "val_accuracy")
+        self.log(name, value, prog_bar=shown, on_step=False, on_epoch=True, batch_size=count, sync_dist=True)
+
+    # Before and after gradient descent
+
+    def setup(self, stage: str) -> None:
+        data = self._find_data()
+        if data and data.classes != self.classes:
+            raise InputError("The module and the data have different classes. See train.init_from.")
+        if data and data.fold.features.settings != self.network.frozen_settings:
+            raise InputError(
+                "The data's features are of another front end, encoder, rate, band or window than the module's. "
+                "Make both from one recipe and fold."
+            )
+
+    def on_fit_start(self) -> None:
+        if self.adapted:
+            return
+        fold = self._fold()
+        with self._evaluating():
+            steps.adapt(self.network, fold)
+            self.adapted = True
+            if isinstance(self.stand_in, Estimator):
+                self.choices = steps.finish(self.network, fold)
+                validated = copy.deepcopy(self.network)
+                EstimatorFitter(validated, fold).fit(fold.validation_split[0], self.choices.setting)
+                self.stand_in.load_state_dict(validated.classifier.state_dict())
+
+    def on_train_start(self) -> None:
+        if not self.current_epoch:
+            self.curves = {}
+        norms = (
+            part for part in self.network.modules() if hasattr(part, "running_mean") and not part.training
+        )
+        self._frozen_norms = [(norm, copy.deepcopy(dict(norm.named_buffers()))) for norm in norms]
+
+    def on_train_epoch_start(self) -> None:
+        if self.network.has_gradients:
+            self.choices = None
+        # StochasticWeightAveraging resets every batch norm, but a frozen one would never be measured again.
+        for norm, statistics in self._frozen_norms:
+            norm.load_state_dict(statistics, strict=False)
+
+    def on_train_epoch_end(self) -> None:
+        logged = self.trainer.callback_metrics
+        for name in filter(logged.__contains__, CURVES):
+            self.curves.setdefault(name, []).append(float(logged[name]))
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, ReduceLROnPlateau):
+                config.scheduler.step(float(logged.get("val_loss", logged["train_loss"])))
+        if not self.network.has_gradients:  # A second epoch would change nothing.
+            self.trainer.should_stop = True
+
+    def on_fit_end(self) -> None:
+        if not self.diverged:
+            self.to(self.trainer.strategy.root_device)._finish()
+            self.cpu()
+
+    def on_validation_start(self) -> None:
+        if not self.adapted:
+            self.on_fit_start()
+
+    def on_test_start(self) -> None:
+        self._finish()
+        self._tested = []
+
+    def on_predict_start(self) -> None:
+        self._finish()
+
+    def on_test_epoch_end(self) -> None:
+        dataset = self._fold().dataset
+        rows, scores = (torch.cat(parts).numpy() for parts in zip(*self._tested, strict=True))
+        clips, thresholds = dataset.clips.take(rows), np.array(self._finish().thresholds)
+        if clips.weights.any():
+            right = (dataset.task.decide(scores, thresholds) == clips.targets).all(axis=1)
+            measured = pooled_scores(dataset.task.measure(clips, scores, thresholds))
+            for name, value in ({"accuracy": np.average(right, weights=clips.weights)} | measured).items():
+                self._log(f"test_{name}", float(value))
+
+    @property
+    def diverged(self) -> bool:
+        return not all(math.isfinite(value) for curve in self.curves.values() for value in curve)
+
+    def _finish(self) -> Choices:
+        """A checkpoint from the middle of training is finished when it is first used."""
+        if self.choices is None:
+            fold = self._fold()
+            if not self.adapted:
+                self.on_fit_start()
+            with self._evaluating():
+                self.choices = self.choices or steps.finish(self.network, fold)
+        return self.choices
+
+    def _find_data(self) -> KFoldDataModule | None:
+        attached = getattr(self._trainer, "datamodule", None)
+        return attached if isinstance(attached, KFoldDataModule) else self._data
+
+    def _fold(self) -> Fold:
+        if data := self._find_data():
+            return data.fold
+        raise InputError(
+            "This needs the training data, to fit the estimator and the calibration. "
+            "Give it as in RecipeModule.load_from_checkpoint(path, data=data)."
+        )
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        with torch.inference_mode(False):
+            yield
+        for module, mode in modes.items():
+            module.training = mode
+
+    # Optimizers
+
+    def configure_optimizers(self) -> Any:
+        epochs = self.schedule_epochs or max(self.trainer.max_epochs or 0, 0) or self.recipe.train.epochs
+        return configure_optimizers(self, self.recipe, self.network.context, self.learning_rate, epochs)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # Lightning steps a plateau after its checkpoint, so a resumed fit would lose that step.
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    # Checkpoints and copies
+
+    def get_extra_state(self) -> dict[str, Any]:
+        choices = self.choices and asdict(self.choices)
+        return {"adapted": self.adapted, "choices": choices, "curves": copy.deepcopy(self.curves)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.adapted, self.curves = state["adapted"], copy.deepcopy(state["curves"])
+        self.choices = state["choices"] and Choices(**state["choices"])
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if isinstance(self.network.classifier, Estimator):  # The checkpoint may be from before it was fitted.
+            self.network.classifier._buffers.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_data": None, "_frozen_norms": []}
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # A spawned process must load the local plugins before it can unpickle their classes.
+        return (_new_with_plugins, (type(self), list(registry.plugin_files)), self.__getstate__())
+
+
+def _new_with_plugins(cls: type[RecipeModule], files: list[Any]) -> RecipeModule:
+    for file in set(files) - set(registry.plugin_files):
+        registry.load_plugin(file)
+    return cls.__new__(cls)
+
+
+def _in_parts(streams: Streams) -> Iterator[Streams]:
+    """A long clip's windows, a batch at a time."""
+    for first in range(0, len(streams[0].lengths), BATCH_WINDOWS):
+        rows = slice(first, first + BATCH_WINDOWS)
+        yield [Padded(stream.values[rows], stream.lengths[rows]) for stream in streams]

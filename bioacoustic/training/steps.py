@@ -1,0 +1,76 @@
+"""The steps of fitting that take no gradient: `adapt` before gradient descent, and `finish` after it.
+
+Both read a fold's training rows only.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from bioacoustic.models.network import Network
+from bioacoustic.pipeline.estimator import Estimator
+from bioacoustic.training.estimators import EstimatorFitter
+from bioacoustic.training.features import in_batches
+from bioacoustic.training.fold import Choices, Fold
+from bioacoustic.training.networks import seeded
+from bioacoustic.training.scoring import BATCH_WINDOWS, clip_logits
+
+
+def adapt(network: Network, fold: Fold) -> None:
+    """Fit what learns without labels, such as scalers and the autoencoder."""
+    rows = fold.validation_split[0] if network.has_gradients else fold.counted(fold.train)
+    windows = np.random.default_rng(fold.recipe.seed).permutation(fold.features.windows_of(rows))
+    batches = in_batches(windows, BATCH_WINDOWS)
+    with seeded(fold.recipe.seed):
+        network.adapt(lambda: (fold.features.streams(batch, network.device) for batch in batches))
+
+
+def finish(network: Network, fold: Fold) -> Choices:
+    """Choose on held-out rows, fit the estimator if there is one, and calibrate."""
+    if isinstance(network.classifier, Estimator):
+        fitter = EstimatorFitter(network, fold)
+
+        def logits(train: np.ndarray, held: np.ndarray, setting: dict[str, Any]) -> np.ndarray:
+            fitter.fit(train, setting)
+            return fitter.logits(held)
+
+        choices = fold.choices or _choose(fold, network.classifier.candidates, logits)
+        fitter.fit(fold.train, choices.setting)
+    else:
+        choices = fold.choices or _choose(
+            fold, [{}], lambda _, held, __: clip_logits(network, fold.features, held)
+        )
+    network.scale.copy_(torch.tensor(choices.scale))
+    network.offset.copy_(torch.tensor(choices.offset))
+    return choices
+
+
+def _choose(
+    fold: Fold,
+    settings: list[dict[str, Any]],
+    held_out_logits: Callable[[np.ndarray, np.ndarray, dict[str, Any]], np.ndarray],
+) -> Choices:
+    """The setting whose calibrated scores have the least squared error, with its calibration and thresholds."""
+    clips, task = fold.dataset.clips, fold.dataset.task
+    held = clips.take(np.concatenate([np.zeros(0, int), *(held for _, held in fold.splits)]))
+    sizes = None if fold.recipe.train.balance == "none" else clips.targets[fold.train].sum(axis=0)
+    _, units = np.unique(held.table["unit"], return_inverse=True)
+    trials, errors = [], []
+    for setting in settings:
+        parts = [held_out_logits(*split, setting) for split in fold.splits]
+        logits = np.concatenate([np.zeros((0, len(clips.classes))), *parts])
+        scale, offset = task.calibrate(logits, held, sizes)
+        scores = task.probabilities(torch.from_numpy(logits * scale + offset)).numpy()
+        errors.append(np.bincount(units, held.weights * np.square(scores - held.targets).sum(axis=1)))
+        trials.append((setting, scale, offset, scores))
+    setting, scale, offset, scores = trials[one_standard_error_rule(np.array(errors))]
+    return Choices(setting, scale.tolist(), offset.tolist(), task.choose_thresholds(held, scores).tolist())
+
+
+def one_standard_error_rule(errors: np.ndarray) -> int:
+    """The first row of `[settings, units]` whose total is within a standard error of the lowest."""
+    behind = errors - errors[errors.sum(axis=1).argmin()]
+    deviations = behind - behind.sum(axis=1, keepdims=True) / max(errors.shape[1], 1)
+    return int(np.argmax(behind.sum(axis=1) <= np.linalg.norm(deviations, axis=1)))
