@@ -32,8 +32,9 @@ def pcen(recording: str, seconds: str) -> dict[str, Any]:
 
 def train(table: str, steps: str) -> dict[str, Any]:
     """The seconds that `steps` batches of 32 clips take, from one epoch that trains a whole ResNet-18."""
-    from bioacoustic.training.experiment import Experiment
-    from bioacoustic.training.gradient import train_by_gradient
+    import lightning
+
+    from bioacoustic import KFoldDataModule, RecipeModule
 
     overrides = {
         "data.path": table,
@@ -41,16 +42,17 @@ def train(table: str, steps: str) -> dict[str, Any]:
         "classifier.name": "dense",
         "train.cache": False,
     }
-    experiment = Experiment.prepare(load_recipe(Path(__file__).with_name("resnet18.yaml"), overrides))
-    rows = experiment.folds.train("0")
+    recipe = load_recipe(Path(__file__).with_name("resnet18.yaml"), overrides)
+    data = KFoldDataModule(recipe, "0")
+    module, rows = RecipeModule(recipe, data), data.fold.train
     # The peer takes one window from each clip, so only clips of one window are used.
-    rows = np.random.default_rng(0).permutation(rows[experiment.features.counts[rows] == 1])[
-        : 32 * int(steps)
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        train_by_gradient(experiment.blank, experiment, rows[:32], rows[:0], 1, Path(folder) / "warm-up")
+    rows = np.random.default_rng(0).permutation(rows[data.fold.features.counts[rows] == 1])[: 32 * int(steps)]
+    data.val_rows = rows[:0]
+    module.on_fit_end = lambda: None  # Only the descent is timed.
+    for data.train_rows in (rows[:32], rows):  # The first is a warm-up.
         started = time.perf_counter()
-        train_by_gradient(experiment.blank, experiment, rows, rows[:0], 1, Path(folder) / "timed")
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        lightning.Trainer(max_epochs=1, enable_model_summary=False, **quiet).fit(module, data)
     return {"seconds": (time.perf_counter() - started) * 32 * int(steps) / len(rows)}
 
 

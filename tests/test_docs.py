@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from bioacoustic import cli, load_recipe
+from bioacoustic import cli, load_model, load_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,6 +52,14 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys, no_report):
     monkeypatch.chdir(tmp_path)
     exec(blocks(ROOT / "docs" / "python.md", "python")[0], {})
     assert "sperm_whale_clicks" in capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_the_guide_to_ones_own_trainer_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(ROOT / "docs" / "lightning.md", "python")[0], {})
+    assert "test_accuracy" in capsys.readouterr().out
+    assert "sperm_whale_clicks" in load_model("my_model").classes
 
 
 def test_the_recipe_example_loads(tmp_path):

@@ -73,6 +73,7 @@ class RecipeModule(lightning.LightningModule):
             self.loss = registry.create("loss", self.recipe.train.loss, self.network.context)
             self.augment = Augmenter(self.recipe.augment, self.network.context)
             self.stand_in = self._stand_in()
+        self._unlogged: list[tuple[Tensor, Tensor, int]] = []
         self._tested: list[tuple[Tensor, Tensor]] = []
         self._frozen_norms: list[tuple[nn.Module, dict[str, Tensor]]] = []
         self.cpu().train()
@@ -117,12 +118,14 @@ class RecipeModule(lightning.LightningModule):
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         logits = (self.stand_in or self.network.classifier)(self.network.embed(batch.streams)).float()
         loss = (self.loss(logits, batch.targets) * batch.weights).mean()
-        self._log("train_loss", loss, len(logits))
-        self._log(
-            "train_accuracy",
-            (self.network.task.is_right(logits, batch.targets) * batch.weights).mean(),
-            len(logits),
-        )
+        accuracy = (self.network.task.is_right(logits, batch.targets) * batch.weights).mean()
+        self._unlogged.append((loss.detach(), accuracy, len(logits)))
+        # Logging every step would take a tenth of the time of a small head.
+        if not batch_idx or self.trainer.is_last_batch or self.global_step + 1 == self.trainer.max_steps:
+            losses, accuracies, counts = zip(*self._unlogged, strict=True)
+            shares, self._unlogged = loss.new_tensor(counts) / sum(counts), []
+            self._log("train_loss", (torch.stack(losses) * shares).sum(), sum(counts))
+            self._log("train_accuracy", (torch.stack(accuracies) * shares).sum(), sum(counts))
         return loss if self.network.has_gradients else loss + 0 * self.unused
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
@@ -190,6 +193,7 @@ class RecipeModule(lightning.LightningModule):
         self._frozen_norms = [(norm, copy.deepcopy(dict(norm.named_buffers()))) for norm in norms]
 
     def on_train_epoch_start(self) -> None:
+        self._unlogged = []
         if self.network.has_gradients:
             self.choices = None
         # StochasticWeightAveraging resets every batch norm, but a frozen one would never be measured again.

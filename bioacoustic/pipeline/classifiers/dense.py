@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bioacoustic.config.settings import Dropout, Units
 from bioacoustic.pipeline.base import Batches, Classifier, Context
+from bioacoustic.pipeline.dropout import QuickDropout
 from bioacoustic.pipeline.scaling import Scaler, sample_steps
 from bioacoustic.registry import register
 
@@ -27,7 +28,7 @@ class Dense(Classifier):
         self.scaler = None if context.after_learning else Scaler(context.width)
         widths = [context.width, *hidden]
         layers = [layer for sizes in pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
-        self.layers = nn.Sequential(*layers, nn.Dropout(dropout), nn.Linear(widths[-1], context.classes))
+        self.layers = nn.Sequential(*layers, QuickDropout(dropout), nn.Linear(widths[-1], context.classes))
 
     def adapt(self, batches: Batches) -> None:
         if self.scaler:

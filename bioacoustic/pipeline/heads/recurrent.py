@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from bioacoustic.config.settings import Dropout, Units
 from bioacoustic.pipeline.base import Batches, Context, Head
+from bioacoustic.pipeline.dropout import QuickDropout
 from bioacoustic.pipeline.heads.pooling import attend, summarise
 from bioacoustic.pipeline.scaling import DAMPING, Scaler, sample_steps
 from bioacoustic.registry import register
@@ -30,7 +31,7 @@ class Recurrent(Head):
         self.readout, self.shortcut = readout, shortcut
         self.scaler = Scaler(context.width)
         self.project = nn.Linear(context.width, project) if project else nn.Identity()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = QuickDropout(dropout)
         # One network a direction, on rows reversed within their own length: packing is slow and does not export.
         self.directions = nn.ModuleList(
             self.cell(project or context.width, units, batch_first=True) for _ in range(1 + bidirectional)
