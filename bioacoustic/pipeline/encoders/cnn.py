@@ -14,7 +14,6 @@ from bioacoustic.pipeline.base import Context, Encoder, Signal, weights_digest
 from bioacoustic.pipeline.encoders.graph import Trainable, split_graph
 from bioacoustic.pipeline.encoders.image import as_images
 from bioacoustic.pipeline.encoders.layer_list import describe, rebuild
-from bioacoustic.pipeline.encoders.winograd import use_winograd
 from bioacoustic.pipeline.encoders.zoo import check_source, create_network
 from bioacoustic.pipeline.padding import Padded, Streams, by_length, round_up, zero_padding
 from bioacoustic.registry import register
@@ -60,7 +59,6 @@ class Timm(Encoder):
         else:
             trunk, stage_before = _create_trunk(model, stage, self.pretrained and not context.saved, weights)
             self.fixed, self.tuned = split_graph(trunk, trainable, stage_before)
-        use_winograd(self.fixed)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
