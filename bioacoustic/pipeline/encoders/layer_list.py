@@ -11,7 +11,6 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from bioacoustic.pipeline.encoders.winograd import WinogradConv2d
 
 _POOLING = ("kernel_size", "stride", "padding", "ceil_mode")
 _LAYERS: dict[type[nn.Module], tuple[str, ...]] = {
@@ -49,7 +48,7 @@ def describe(trunk: fx.GraphModule) -> list[Step] | None:
         step = {"op": node.op, "target": node.target, "args": args, "kwargs": dict(kwargs)}
         if node.op == "call_module":
             layer = trunk.get_submodule(node.target)
-            kind = nn.Conv2d if type(layer) is WinogradConv2d else type(layer)
+            kind = type(layer)
             if kind not in _LAYERS or getattr(layer, "padding_mode", "zeros") != "zeros":
                 return None
             settings = {name: getattr(layer, name) for name in _LAYERS[kind]}
