@@ -3,6 +3,15 @@
 from bioacoustic.models import run_encoder  # noqa: F401
 from bioacoustic.pipeline import augmentations, callbacks, losses, optimization  # noqa: F401
 from bioacoustic.pipeline.classifiers import dense, linear, neighbours, svm  # noqa: F401
-from bioacoustic.pipeline.encoders import autoencoder, cnn, hugging_face, identity, onnx_file, parallel, vit  # noqa: F401
+from bioacoustic.pipeline.encoders import (  # noqa: F401
+    autoencoder,
+    birdnet,
+    cnn,
+    hugging_face,
+    identity,
+    onnx_file,
+    parallel,
+    vit,
+)
 from bioacoustic.pipeline.frontends import mel, mfcc, scalogram, waveform  # noqa: F401
 from bioacoustic.pipeline.heads import pooling, recurrent  # noqa: F401

@@ -45,6 +45,8 @@ VARIANTS = {
     # These need a model's files, and are checked beside the tests that make them.
     "transformers": [],
     "onnx": [],
+    "birdnet": [],
+    "perch": [],
 }
 
 
