@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from bioacoustic.config.validation import SettingError
     from bioacoustic.data.audit import audit
     from bioacoustic.data.cache import cache
-    from bioacoustic.data.download import download
+    from bioacoustic.downloads import download
     from bioacoustic.errors import InputError
     from bioacoustic.inference.detect import detect
     from bioacoustic.inference.evaluate import evaluate
@@ -55,7 +55,7 @@ _HOMES = {
     "config.catalogue": ["components"],
     "data.audit": ["audit"],
     "data.cache": ["cache"],
-    "data.download": ["download"],
+    "downloads": ["download"],
     "errors": ["InputError"],
     "reporting.compare": ["compare"],
     "runs.run": ["load_run"],

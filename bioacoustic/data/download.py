@@ -2,23 +2,20 @@
 
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 from typing import IO
-from urllib.request import urlopen
 
 import pandas as pd
 
 from bioacoustic import console
+from bioacoustic.data.fetch import fetched
 from bioacoustic.data.readers.names import without_number
 from bioacoustic.data.readers.sheets import read_sheet
-from bioacoustic.errors import InputError, listing, suggest
-from bioacoustic.storage import check_writable, replacing, write_csv
+from bioacoustic.errors import InputError, listing
+from bioacoustic.storage import replacing, write_csv
 
 MAX_BYTES = 10_000_000_000
 """For the archive, and again for what it unpacks to."""
@@ -26,7 +23,6 @@ MAX_FILE_BYTES = 200_000_000
 MAX_FILES = 20_000
 
 _COLUMNS = ["file", "label", "paper_split"]
-_CHUNK_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -53,10 +49,8 @@ DATASETS = {
 }
 
 
-def download(name: str, out: str | Path | None = None) -> Path:
+def download_dataset(name: str, out: str | Path | None = None) -> Path:
     """Fetch a data set into `out` (default: a folder with its name here), and return its table of clips."""
-    if name not in DATASETS:
-        raise InputError(f"There is no data set named '{name}'. {suggest(name, DATASETS)}")
     dataset = DATASETS[name]
     folder = Path(name if out is None else out).expanduser()
     table = folder / f"{name}.csv"
@@ -80,32 +74,12 @@ def _is_complete(table: Path) -> bool:
 def _fetch_and_unpack(dataset: RemoteDataset, folder: Path) -> pd.DataFrame:
     url = f"{dataset.repository}/archive/{dataset.commit}.zip"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # On Windows, TemporaryFile retries an unwritable folder for hours.
-        check_writable(folder / "archive")
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.writelines(_chunks(url))
+        with fetched(url, folder, MAX_BYTES) as file:
             return _unpack(file, dataset, folder)
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"What came from {url} is damaged ({error}). Try again.") from error
-
-
-def _chunks(url: str) -> Iterator[bytes]:
-    try:
-        with urlopen(url, timeout=60) as response:
-            # GitHub builds archives on request, and then states no length.
-            stated, received = response.length, 0
-            with console.progress("Downloading (MB)", stated and stated / _CHUNK_BYTES) as bar:
-                while chunk := response.read(_CHUNK_BYTES):
-                    received += len(chunk)
-                    if max(received, stated or 0) > MAX_BYTES:
-                        raise InputError(f"{url} is over the limit of {MAX_BYTES / 1e9:g} GB for a download.")
-                    yield chunk
-                    bar.advance()
-    except (OSError, HTTPException) as error:
-        raise InputError(f"Cannot fetch {url}: {error}. Check the connection, and try again.") from error
 
 
 def _unpack(file: IO[bytes], dataset: RemoteDataset, folder: Path) -> pd.DataFrame:

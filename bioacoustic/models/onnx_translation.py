@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from bioacoustic.pipeline.encoders.onnx_file import PLACEHOLDER_DOMAIN, OnnxFile
+from bioacoustic.pipeline.encoders.onnx_file import PLACEHOLDER_DOMAIN, OnnxEncoder
 
 OPSET = 18
 _GATE_ORDERS = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}
@@ -22,7 +22,7 @@ def translate(module: nn.Module, function: Callable[[Tensor], dict[str, Tensor]]
     inner = {
         part.digest: onnx.load_from_string(part.graph)
         for part in module.modules()
-        if isinstance(part, OnnxFile)
+        if isinstance(part, OnnxEncoder)
     }
     opset = max([OPSET, *map(_opset, inner.values())])
     axes = {0: "batch", example.ndim - 1: "samples"} if example.shape[-1] > 1 else {0: "batch"}
@@ -111,7 +111,7 @@ def _opset(model: Any) -> int:
 
 
 def _embed(model: Any, inner: dict[str, Any]) -> None:
-    """Put each `onnx` encoder's own graph where it left a placeholder."""
+    """Put each ONNX encoder's own graph where it left a placeholder."""
     import onnx
 
     domains = {entry.domain: entry.version for entry in model.opset_import}
@@ -124,7 +124,9 @@ def _embed(model: Any, inner: dict[str, Any]) -> None:
         graph = onnx.compose.add_prefix_graph(encoder.graph, f"encoder{place}/")
         nodes.append(onnx.helper.make_node("Identity", node.input, [graph.input[0].name]))
         nodes.extend(graph.node)
-        nodes.append(onnx.helper.make_node("Identity", [graph.output[0].name], node.output))
+        nodes.append(
+            onnx.helper.make_node("Cast", [graph.output[0].name], node.output, to=onnx.TensorProto.FLOAT)
+        )
         model.graph.initializer.extend(graph.initializer)
         domains = {entry.domain: entry.version for entry in encoder.opset_import} | domains
     del model.graph.node[:], model.opset_import[:]

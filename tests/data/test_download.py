@@ -6,9 +6,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from bioacoustic import download
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data import download as downloading
-from bioacoustic.data.download import DATASETS, download
+from bioacoustic.data.download import DATASETS
 from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.errors import InputError
 

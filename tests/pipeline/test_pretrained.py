@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import socket
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -19,7 +20,8 @@ from bioacoustic.config.settings import DataSettings
 from bioacoustic.models.embedder import audio_context
 from bioacoustic.models.network import Network
 from bioacoustic.pipeline.base import Context
-from bioacoustic.pipeline.encoders.pretrained import Resampler
+from bioacoustic.pipeline.encoders.onnx_file import open_session
+from bioacoustic.pipeline.encoders.pretrained import Pretrained, Resampler
 from bioacoustic.pipeline.padding import pad
 from bioacoustic.training.inspection import Inspection
 
@@ -40,11 +42,11 @@ def steps_of(part, clip):
     return part(torch.tensor(clip)[None, None], torch.tensor([len(clip)]))[0][0].numpy()
 
 
-def model_with(spec):
+def model_with(spec, data=DATA):
     slots = {"frontend": "waveform", "encoder": spec, "head": "pool", "classifier": "dense"}
     specs = {slot: registry.resolve(slot, spec) for slot, spec in slots.items()}
     torch.manual_seed(0)
-    return Model(Network(specs, audio_context(DATA, 2, False)), ["a", "b"], DATA, np.full(2, 0.5))
+    return Model(Network(specs, audio_context(data, 2, False)), ["a", "b"], data, np.full(2, 0.5))
 
 
 def downloaded(name):
@@ -54,6 +56,15 @@ def downloaded(name):
     except Exception as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
     return name
+
+
+def as_version_1(folder):
+    """A saved model as it was written before encoders had versions."""
+    (folder / "encoder" / "version.json").unlink()
+    description = json.loads((folder / "model.json").read_bytes())
+    description["pipeline"]["encoder"].pop("time_axis", None)
+    (folder / "model.json").write_text(json.dumps(description | {"format": 1}), encoding="utf-8")
+    return load_model(folder)
 
 
 def write_onnx(path, shape=("batch", 8000), gain=1.0):
@@ -230,6 +241,8 @@ def test_onnx_fetches_the_pinned_revision(tmp_path, monkeypatch):
     [
         ({"sample_rate": None}, "sample_rate: needs a value"),
         ({"output": "frame"}, "output: .* Did you mean 'frames'"),
+        ({"output": "louder", "time_axis": 2}, "time_axis: .* only the axes 0 to 1"),
+        ({"output": "loudr"}, "output: .* Did you mean 'louder'"),
         ({"window": 3}, "fails on 48,000 samples"),
         ({"model": __file__}, "cannot be read as ONNX"),
         ({"slow": 0.1}, "slow: the model hears up to 800 Hz"),
@@ -292,3 +305,116 @@ def test_the_resampler_is_torchaudios_kaiser_filter(up, down):
     waves = torch.tensor(noise(3000))[None]
     theirs = torchaudio.functional.resample(waves.double(), down, up, 32, 0.95, "sinc_interp_kaiser")
     np.testing.assert_allclose(Resampler(up / down)(waves), theirs, atol=1e-6)
+
+
+class Pieces(Pretrained):
+    """Each step is a piece, as the model would be given it."""
+
+    def __init__(self, context, rate, samples, shortest):
+        super().__init__(context)
+        self.set_input(context, rate, 1.0, samples, shortest or samples)
+
+    def embed(self, pieces):
+        return pieces[:, None]
+
+
+@pytest.mark.parametrize("shortest", [1, None])
+@pytest.mark.parametrize(
+    ("rate", "seconds", "own_rate", "own_seconds", "count"),
+    [
+        (11_025, 5, 32_000, 5, 1),
+        (11_025, 10, 32_000, 5, 2),
+        (11_025, 0.3, 48_000, 0.3, 1),
+        (22_051, 3, 32_000, 1, 3),
+        (44_101, 1, 48_000, 1, 1),
+        (11_025, 5.01, 32_000, 5, 2),
+    ],
+)
+def test_rounding_begins_no_further_piece(rate, seconds, own_rate, own_seconds, count, shortest):
+    window, longest = round(rate * seconds), round(own_rate * own_seconds)
+    part = Pieces(Context(rate, window, 0, rate / 2, 2), own_rate, longest, shortest)
+    pieces = steps_of(part, np.ones(window, np.float32))
+    assert len(pieces) == count and pieces.shape[1] <= longest
+    assert pieces.sum() == pytest.approx(seconds * own_rate, rel=1e-3)
+
+
+def test_an_older_model_keeps_its_half_empty_pieces(tmp_path):
+    data = DataSettings(sample_rate=11_025, low_hz=0, high_hz=5000, window=2757 / 11_025)  # 8,003 at 32 kHz.
+    spec = {"name": "onnx", "model": write_onnx(tmp_path / "a.onnx"), "sample_rate": 32_000}
+    model_with(spec, data).save(tmp_path / "model")
+    clip = noise(2757)
+    resampled = Resampler(32_000 / 11_025)(torch.tensor(clip)[None])[0].numpy()
+    new = load_model(tmp_path / "model").network.encoder
+    np.testing.assert_allclose(steps_of(new, clip), resampled[:8000].reshape(1, 4, 2000).mean(1), atol=1e-6)
+    as_version_1(tmp_path / "model").save(tmp_path / "again")
+    old = load_model(tmp_path / "again").network.encoder
+    halves = np.pad(np.append(resampled, 0).reshape(2, 4002), ((0, 0), (0, 3998)))
+    np.testing.assert_allclose(steps_of(old, clip), halves.reshape(2, 4, 2000).mean(1), atol=1e-6)
+    assert old.frozen_state() != new.frozen_state()
+    (tmp_path / "again" / "encoder" / "version.json").write_text("3", encoding="utf-8")
+    with pytest.raises(InputError, match=r"version\.json .* later version"):
+        load_model(tmp_path / "again")
+
+
+def test_onnx_reads_an_inner_tensor_along_its_time_axis_and_exports_it(tmp_path):
+    whole = onnx.load(write_onnx(tmp_path / "a.onnx", gain=2.0))
+    del whole.graph.output[0]
+    onnx.save(whole, tmp_path / "a.onnx")
+    arguments = {"model": str(tmp_path / "a.onnx"), "sample_rate": 16_000, "output": "frames", "time_axis": 2}
+    clip = noise(8000)
+    np.testing.assert_allclose(steps_of(encoder("onnx", **arguments), clip), 2 * clip.reshape(4, 2000).T)
+    # A window of two pieces, and one sample that is dropped.
+    data = DataSettings(sample_rate=16_000, low_hz=0, high_hz=8000, window=16_001 / 16_000)
+    model_with({"name": "onnx", **arguments}, data).save(tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
+    for clip in (noise(16_001), noise(8001), noise(3)):
+        scores = session.run(None, {"waveform": clip[None]})[0]
+        assert scores == pytest.approx(model.score_windows([clip]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("device", "has_cuda", "on_gpu", "noted"),
+    [("cuda:1", True, True, False), ("cuda:1", False, False, True), ("cpu", True, False, False)],
+)
+def test_onnx_follows_the_network_to_cuda(device, has_cuda, on_gpu, noted, monkeypatch):
+    available = ["CUDAExecutionProvider"] * has_cuda + ["CPUExecutionProvider"]
+    session, note = Mock(return_value=Mock(get_providers=lambda: available)), Mock()
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: available)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr("bioacoustic.console.note_once", note)
+    open_session(b"", torch.device(device))
+    cuda = [("CUDAExecutionProvider", {"device_id": 1, "use_tf32": 0})]
+    assert session.call_args.kwargs["providers"] == cuda * on_gpu + ["CPUExecutionProvider"]
+    assert note.called == noted
+
+
+def ast_tokens(folder, clip):
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(folder)(
+        clip, sampling_rate=16_000, return_tensors="pt"
+    )
+    with torch.no_grad():
+        return transformers.ASTModel.from_pretrained(folder)(**inputs).last_hidden_state[0].numpy()
+
+
+def test_ast_gets_audio_within_full_scale_and_gives_steps_in_time_order(tiny_ast):
+    part, quiet = encoder("transformers", model=str(tiny_ast)), noise(8000)
+    for clip, heard in [(quiet, quiet), (10 * quiet, quiet / np.abs(quiet).max())]:
+        patches = ast_tokens(tiny_ast, heard)[2:].reshape(2, 9, 16)  # Bands, times, width.
+        np.testing.assert_allclose(steps_of(part, clip), patches.mean(0)[:5], atol=1e-4)
+    late = np.concatenate([quiet[:7000], np.zeros(1000, np.float32)])
+    assert np.abs(steps_of(part, late) - steps_of(part, quiet)).max(1).argmax() >= 3
+
+
+def test_ast_hears_all_of_a_long_window_a_few_pieces_at_a_time(tiny_ast):
+    part, batches = encoder("transformers", Context(16_000, 32_000, 0, 8000, 2), model=str(tiny_ast)), []
+    part.network.register_forward_hook(lambda _, inputs, output: batches.append(len(output[0])))
+    steps, _ = part(torch.tensor(noise(32_000)).expand(21, 1, -1), torch.full((21,), 32_000))
+    assert batches == [39, 3] and steps.shape == (21, 18, 16)
+
+
+def test_an_older_ast_model_keeps_its_level_and_tokens(tiny_ast, tmp_path):
+    data = DataSettings(sample_rate=16_000, low_hz=0, high_hz=8000, window=2)
+    model_with({"name": "transformers", "model": str(tiny_ast)}, data).save(tmp_path / "model")
+    old, clip = as_version_1(tmp_path / "model").network.encoder, 10 * noise(32_000)
+    np.testing.assert_allclose(steps_of(old, clip), ast_tokens(tiny_ast, clip), atol=1e-4)

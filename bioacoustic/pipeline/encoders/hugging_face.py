@@ -1,6 +1,7 @@
 """Audio encoders from the transformers library."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -19,11 +20,13 @@ from bioacoustic.config.validation import SettingError
 from bioacoustic.errors import first_line, import_extra
 from bioacoustic.pipeline.base import Context, Signal
 from bioacoustic.pipeline.encoders.checkpoints import likeliest_prefixes
-from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown
+from bioacoustic.pipeline.encoders.pretrained import Pretrained, Seconds, Slowdown, saved_version
 from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_text
 
 SHORTEST_SECONDS = 0.05
+_AST_FRAME, _AST_HOP = 400, 160
+"""Samples. AST's feature extractor does not state them."""
 # A model's own settings may name code to fetch, as the model itself or as its attention.
 _NO_CODE = {"trust_remote_code": False}
 _PLAIN = {"attn_implementation": "eager", **_NO_CODE}
@@ -50,6 +53,8 @@ class Transformers(Pretrained):
     ) -> None:
         super().__init__(context)
         self.extractor, network = _load(model, revision, layer, context.saved)
+        self.version = saved_version(context)
+        self.ast = network.config.model_type == "audio-spectrogram-transformer" and self.version > 1
         self.whisper = network.config.model_type == "whisper"
         self.network = (network.encoder if self.whisper else network).float().requires_grad_(False)
         rate = self.extractor.sampling_rate
@@ -59,6 +64,10 @@ class Transformers(Pretrained):
             self.register_buffer(
                 "filters", torch.tensor(self.extractor.mel_filters).float(), persistent=False
             )
+        # AST pads or cuts every piece to one length.
+        self.padded = _AST_FRAME + _AST_HOP * (self.extractor.max_length - 1) if self.ast else 0
+        if self.ast:
+            longest = min(longest, self.padded)
         self.set_input(context, rate, slow, longest, round(SHORTEST_SECONDS * rate))
         try:
             _, _, _ = self.eval().embed(torch.zeros(1, self.shortest)).shape
@@ -72,6 +81,20 @@ class Transformers(Pretrained):
         import_extra("transformers", "transformers")
 
     def embed(self, pieces: Tensor) -> Tensor:
+        if self.version > 1:
+            # These models learned from audio within full scale. At unit RMS, peaks lie far beyond it.
+            pieces = pieces / pieces.abs().amax(1, keepdim=True).clamp(min=1)
+        states = self.in_groups(self._hidden_states, pieces, self.padded or pieces.shape[1])
+        return self._ast_steps(states, pieces.shape[1]) if self.ast else states
+
+    def _ast_steps(self, tokens: Tensor, samples: int) -> Tensor:
+        """AST gives two summary tokens, and then its patches band by band. A step is the mean over the bands."""
+        config = self.network.config
+        steps = tokens[:, 2:].unflatten(1, self.network.embeddings.get_shape(config)).mean(1)
+        frames = 1 + (samples - _AST_FRAME) // _AST_HOP
+        return steps[:, : math.ceil(frames / config.time_stride)]  # Later patches cover only padding.
+
+    def _hidden_states(self, pieces: Tensor) -> Tensor:
         if self.whisper:
             return self._whisper(self._whisper_features(pieces))
         if type(self.extractor).__name__ == "Wav2Vec2FeatureExtractor":  # Done in torch, so that it exports.
@@ -101,9 +124,10 @@ class Transformers(Pretrained):
 
     def frozen_state(self) -> Any:
         settings = [self.network.config.to_json_string(), self.extractor.to_json_string()]
-        return [super().frozen_state(), settings, version("transformers")]
+        return [super().frozen_state(), settings, version("transformers"), self.version]
 
     def save_files(self, folder: Path) -> None:
+        super().save_files(folder)
         write_text(folder / "config.json", self.network.config.to_json_string())
         write_text(folder / "preprocessor_config.json", self.extractor.to_json_string())
 

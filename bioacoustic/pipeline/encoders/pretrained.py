@@ -1,7 +1,9 @@
 """The base class of encoders that wrap a frozen audio model with its own sample rate and window."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
@@ -11,11 +13,23 @@ from torch.nn import functional
 
 from bioacoustic.config.settings import MAX_WINDOW_SAMPLES
 from bioacoustic.config.validation import SettingError
+from bioacoustic.errors import InputError
 from bioacoustic.pipeline.base import Context, Encoder
 from bioacoustic.pipeline.padding import Padded, by_length
+from bioacoustic.storage import read_json, write_json
 
 Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto"]
 Seconds = Annotated[float, Field(ge=0.1, le=60)]
+
+VERSION = 2
+"""Of how audio is prepared for a model. A saved model keeps the version that it was fitted with.
+
+Version 1 began another piece for samples that rounding had added, gave `transformers` models audio beyond full
+scale, and took AST's tokens as they came.
+"""
+_VERSION_FILE = "version.json"
+SECONDS_AT_ONCE = 40
+"""The audio that a large model is given in one call, which bounds its memory."""
 
 # Saved models depend on these.
 _ZERO_CROSSINGS, _ROLLOFF, _KAISER_BETA = 32, 0.95, 14.769656459379492
@@ -25,11 +39,22 @@ class Pretrained(Encoder):
     """Resamples each clip, cuts it into equal pieces that the model can take, and joins their steps."""
 
     takes = "waveform"
+    version = VERSION
+    """A subclass that has saved models of version 1 sets this to `saved_version(context)`, and saves it."""
 
     def set_input(
-        self, context: Context, sample_rate: int, slow: Slowdown, longest: int, shortest: int
+        self,
+        context: Context,
+        sample_rate: int,
+        slow: Slowdown,
+        longest: int,
+        shortest: int,
+        centred: bool = False,
     ) -> None:
-        """Set the model's rate, and its longest and shortest input in samples. Shorter audio is padded."""
+        """Set the model's rate, and its longest and shortest input in samples.
+
+        Shorter audio is padded at its end, or on both sides if `centred`.
+        """
         nyquist = sample_rate / 2
         factor = context.high_hz / nyquist if slow == "auto" else slow
         if context.low_hz >= nyquist * factor:
@@ -44,8 +69,22 @@ class Pretrained(Encoder):
                 "slow", f"a window becomes over {MAX_WINDOW_SAMPLES:,} samples. Lower this or data.window."
             )
         self.resample = Resampler(ratio)
-        self.longest, self.shortest = longest, shortest
-        self.one_piece = self.resample.length(context.window) <= longest
+        self.sample_rate, self.longest, self.shortest, self.centred = sample_rate, longest, shortest, centred
+        samples = self.resample.length(context.window)
+        # Rounding the ratio and the window can add a few samples. They are dropped if they would begin a piece.
+        added = math.ceil(abs(samples - ratio * context.window) + ratio)
+        self.slack = min(added, longest // 100) if self.version > 1 and samples > longest else 0
+        self.one_piece = samples - self.slack <= longest
+
+    def save_files(self, folder: Path) -> None:
+        write_json(folder / _VERSION_FILE, self.version)
+
+    def in_groups(self, function: Callable[[Tensor], Tensor], pieces: Tensor, samples: int) -> Tensor:
+        """`function` on a few pieces at a time. `samples` is the length that the model works on for each."""
+        if torch.onnx.is_in_onnx_export():
+            return function(pieces)
+        rows = max(1, SECONDS_AT_ONCE * self.sample_rate // samples)
+        return torch.cat([function(group) for group in pieces.split(rows)])
 
     def embed(self, pieces: Tensor) -> Tensor:
         """`[pieces, samples]` at the model's rate to `[pieces, steps, width]`."""
@@ -58,15 +97,33 @@ class Pretrained(Encoder):
     def _encode(self, waves: Tensor) -> list[Tensor]:
         waves = self.resample(waves)
         batch, samples = waves.shape
-        count = 1 if self.one_piece else _ceiling(samples, self.longest)
-        size = _ceiling(samples, count)
+        count: Any = 1
+        if not self.one_piece:
+            count = _ceiling(torch.sym_max(samples - self.slack, 1), self.longest)
+        size: Any = _ceiling(samples, count)
+        if self.slack:
+            size = torch.sym_min(size, self.longest)
         pieces = functional.pad(waves, (0, count * size - samples)).reshape(batch * count, size)
         padded: Any = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
-        steps = self.embed(functional.pad(pieces, (0, padded - size)))
+        before = (padded - size) // 2 if self.centred else 0
+        steps = self.embed(functional.pad(pieces, (before, padded - size - before)))
         # Leave out the steps that cover only padding.
-        if self.shortest == self.longest and steps.shape[1] > 1:
-            steps = steps[:, torch.arange(_ceiling(steps.shape[1] * size, padded))]
+        if self.shortest == self.longest and (total := steps.shape[1]) > 1:
+            steps = steps[
+                :, torch.arange(total * before // padded, _ceiling(total * (before + size), padded))
+            ]
         return [steps.reshape(batch, count * steps.shape[1], steps.shape[2]).transpose(1, 2)]
+
+
+def saved_version(context: Context) -> int:
+    """The version for a new encoder, or the one in a saved model. Version 1 wrote no file."""
+    if not context.saved:
+        return VERSION
+    path = context.saved / _VERSION_FILE
+    version = read_json(path) if path.exists() else 1
+    if version not in range(1, VERSION + 1):
+        raise InputError(f"{path} is damaged, or is from a later version of bioacoustic.")
+    return int(version)
 
 
 class Resampler(nn.Module):
