@@ -106,7 +106,7 @@ class _Search:
                     return
 
     def in_path(self, path: Path) -> None:
-        self.consider(path.stat().st_size, partial(path.open, "rb"))
+        self.consider(path.stat().st_size, lambda: path.open("rb"))
 
     def in_file(self, file: IO[bytes]) -> None:
         """The file is a part, or a zip of parts."""

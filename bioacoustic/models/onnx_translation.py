@@ -26,22 +26,34 @@ def translate(module: nn.Module, function: Callable[[Tensor], dict[str, Tensor]]
     }
     opset = max([OPSET, *map(_opset, inner.values())])
     axes = {0: "batch", example.ndim - 1: "samples"} if example.shape[-1] > 1 else {0: "batch"}
+    names = list(function(example))
     program = torch.onnx.export(
         _Traced(module, function).eval(),
         (example.contiguous(),),
-        output_names=list(function(example)),
+        output_names=[f"output/{name}" for name in names],
         dynamic_shapes=(axes,),
         opset_version=opset,
         optimize=False,  # It takes a small constant, such as the 1e-8 under a root, for zero.
         verbose=False,
     )
     assert program
+    _name_outputs(program.model.graph, names)
     model = program.model_proto
     _embed(model, inner)
     # These hold stack traces, with the paths of this computer.
     for entry in (model.graph, *model.graph.node, *model.graph.value_info):
         entry.ClearField("metadata_props")
     return model
+
+
+def _name_outputs(graph: Any, names: list[str]) -> None:
+    """The exporter names tensors after their operations, so `embedding` may be taken."""
+    for node in graph:
+        for value in node.outputs:
+            if value.name in names:
+                value.name = f"inner/{value.name}"
+    for value, name in zip(graph.outputs, names, strict=True):
+        value.name = name
 
 
 class _Traced(nn.Module):

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 
-from bioacoustic import InputError, Model, export, load_model, load_recipe, registry
+from bioacoustic import InputError, Model, check_component, export, load_model, load_recipe, registry
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.models.embedder import audio_context
 from bioacoustic.models.network import Network
@@ -74,6 +74,10 @@ def test_another_model_is_refused(change):
     write_stand_in(**change)
     with pytest.raises(InputError, match=r"encoder\.name: .* is not Perch 2\. .* bioacoustic download perch"):
         model_with("perch")
+
+
+def test_it_keeps_its_contract():
+    check_component("encoder", "perch", output="spatial_embedding")
 
 
 def test_a_recipe_says_how_to_install_it():

@@ -202,7 +202,7 @@ def test_slowing_down_brings_a_high_call_into_the_band(tmp_path):
 @pytest.mark.parametrize(("slow", "limits"), [(1, [("onnx", 8000)]), (2, []), ("auto", [])])
 def test_a_band_beyond_the_models_hearing_is_pointed_out(slow, limits, tmp_path):
     spec = {"name": "onnx", "model": write_onnx(tmp_path / "a.onnx"), "sample_rate": 16_000, "slow": slow}
-    found = Inspection.of(model_with(spec).network, load_recipe("fast"))
+    found = Inspection.of(model_with(spec).network, load_recipe("fast"), Mock(fingerprint={"data": ""}))
     assert found.band_limits == limits
     assert ["encoder.slow=auto" in note for note in found.band_notes] == [True] * len(limits)
 

@@ -105,13 +105,14 @@ class Pretrained(Encoder):
             size = torch.sym_min(size, self.longest)
         pieces = functional.pad(waves, (0, count * size - samples)).reshape(batch * count, size)
         padded: Any = self.longest if self.shortest == self.longest else torch.sym_max(size, self.shortest)
-        before = (padded - size) // 2 if self.centred else 0
-        steps = self.embed(functional.pad(pieces, (before, padded - size - before)))
+        # How far the audio reaches from each edge. No negative term is divided, as export would round it up.
+        from_start = (padded + size) // 2 if self.centred else size
+        from_end = (padded + size + 1) // 2 if self.centred else padded
+        steps = self.embed(functional.pad(pieces, (padded - from_end, padded - from_start)))
         # Leave out the steps that cover only padding.
         if self.shortest == self.longest and (total := steps.shape[1]) > 1:
-            steps = steps[
-                :, torch.arange(total * before // padded, _ceiling(total * (before + size), padded))
-            ]
+            first = total - _ceiling(total * from_end, padded)
+            steps = steps[:, torch.arange(first, _ceiling(total * from_start, padded))]
         return [steps.reshape(batch, count * steps.shape[1], steps.shape[2]).transpose(1, 2)]
 
 
