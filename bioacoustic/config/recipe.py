@@ -10,6 +10,7 @@ from pydantic import Field
 
 from bioacoustic import console, registry
 from bioacoustic.config.migration import upgrade_recipe
+from bioacoustic.config.optional_branches import settle_optional_branches
 from bioacoustic.config.overrides import (
     Overrides,
     assign,
@@ -22,6 +23,7 @@ from bioacoustic.config.settings import DataSettings, Section, SplitSettings, Tr
 from bioacoustic.config.validation import SettingError, validate
 from bioacoustic.data.readers.sheets import read_text
 from bioacoustic.errors import InputError, suggest
+from bioacoustic.pipeline.presets import PRESETS, Preset
 from bioacoustic.pipeline.specs import AugmentationSpec, ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
 from bioacoustic.pipeline.specs import check_fit as check_components_fit
 from bioacoustic.storage import write_text
@@ -57,6 +59,12 @@ class Recipe(Section):
     def pipeline(self) -> dict[str, registry.Spec]:
         return {slot: getattr(self, slot) for slot in PIPELINE}
 
+    @property
+    def preset_window(self) -> float | None:
+        """The seconds of audio that a pretrained encoder takes at once."""
+        preset, slow = _preset(self.encoder), self.encoder.get("slow")
+        return preset.window / slow if preset and isinstance(slow, float | int) else None
+
     def to_yaml(self) -> str:
         # Whoever runs a shared recipe again has not asked to upload their audio or model.
         values = self.model_dump(mode="json", exclude={"wandb": {"upload_audio", "upload_model"}})
@@ -67,13 +75,17 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     """Read a recipe by path or shipped name, apply overrides, and check all that can be without audio."""
     tree = _read_with_parents(find_recipe(recipe), ())
     # Names go first, so that arguments given beside a new name are checked against it.
-    for key, value in sorted(
-        parse_overrides(overrides).items(), key=lambda item: not _names_component(*item)
-    ):
-        if _names_component(key, value) and isinstance(value, str):
-            _switch_component(tree, key.removesuffix(".name"), value)
-        else:
+    given = parse_overrides(overrides)
+    for key, value in sorted(given.items(), key=lambda item: not _names_component(*item)):
+        if _names_component(key, value):
+            _switch_component(
+                tree, key.removesuffix(".name"), value if isinstance(value, str) else value["name"]
+            )
+        if not (_names_component(key, value) and isinstance(value, str)):
             assign(tree, key, value)
+    sections = {key.partition(".")[0] for key in given}
+    if "encoder" in sections and "frontend" not in sections and _preset(tree.get("encoder")):
+        _switch_component(tree, "frontend", "waveform")  # A pretrained model has its own spectrogram.
     loaded = validate(Recipe, upgrade_recipe(_follow_references(tree, tree, "")))
     train, defaults = loaded.train, TrainSettings()
     for key, slot in _TRAIN_COMPONENTS.items():
@@ -83,12 +95,18 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     ]
     if registry.lookup("frontend", loaded.frontend["name"]).cls.removes_level(loaded.frontend):
         loaded.augment = _without_gain(loaded.augment, loaded.frontend["name"])
+    settle_optional_branches(loaded.encoder)
     check_components_fit(loaded.pipeline)
     check_wandb_names(loaded.wandb)
     for section, key in _PATHS:
         if path := getattr(getattr(loaded, section), key):
             setattr(getattr(loaded, section), key, str(Path(path).expanduser().resolve()))
     return loaded
+
+
+def _preset(encoder: Any) -> Preset | None:
+    name = encoder.get("name") if isinstance(encoder, dict) else None
+    return PRESETS.get(name) if isinstance(name, str) else None
 
 
 def _resolved(slot: str, spec: registry.Spec, key: str) -> registry.Spec:

@@ -25,7 +25,7 @@ _PASSBAND = 0.45
 
 
 def choose_audio_settings(
-    settings: DataSettings, clips: "ClipSet", survey: "Survey"
+    settings: DataSettings, clips: "ClipSet", survey: "Survey", usual_window: float | None = None
 ) -> tuple[DataSettings, list[str]]:
     """The settings with `sample_rate`, `low_hz`, `high_hz` and `window` filled in, and notes on the choice."""
     rates, seconds = survey.table["sample_rate"].to_numpy(), survey.table["sound_seconds"].to_numpy()
@@ -35,7 +35,7 @@ def choose_audio_settings(
     bandwidths = survey.table["bandwidth"].to_numpy()
     rate = settings.sample_rate or _lowered_rate(native, bandwidths, highest, settings)
     high = settings.high_hz or min(rate, native) / 2
-    window, hop, notes = settings.window or _window(seconds, rate), settings.hop, []
+    window, hop, notes = settings.window or usual_window or _window(seconds, rate), settings.hop, []
     short = None if settings.window else telltale_length(clips, np.minimum(seconds, window))
     tight = bool(short) if settings.tight_clips is None else settings.tight_clips
     if tight and not settings.window:

@@ -15,6 +15,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.models.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.base import Component, Context
 from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.encoders.parallel import Parallel
 from bioacoustic.pipeline.encoders.pretrained import Pretrained
 from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.registry import BUILT_IN, Spec, origin_of
@@ -49,13 +50,32 @@ class Embedder(Chain):
         return self._placeholder.device
 
     @property
-    def frozen_version(self) -> str:
-        """A name for what `forward_frozen` computes, from its settings and weights. Labels play no part."""
-        return digest(self.frozen_state(), replace(self.context, classes=0, multilabel=False, saved=None))
+    def view_versions(self) -> list[str]:
+        """A name for each view of the frozen prefix, from its settings and weights. Labels play no part.
+
+        The views are the branches of a `parallel` encoder. Any other prefix is one view.
+        """
+        state = self.frozen_state()
+        views = [[*state[:-1], branch] for branch in state[-1][-1]] if self._parallel else [state]
+        return [
+            digest(view, replace(self.context, classes=0, multilabel=False, saved=None)) for view in views
+        ]
+
+    @torch.no_grad()
+    def forward_view(self, view: int, waves: Padded) -> Streams:
+        """One view's share of what `forward_frozen` gives."""
+        if parallel := self._parallel:
+            return parallel.chains[view].forward_frozen(self.parts[0].step(waves))
+        return self.forward_frozen(waves)
+
+    @property
+    def _parallel(self) -> Parallel | None:
+        """The encoder, if the frozen prefix ends inside its branches."""
+        return encoder if self.cut == 1 and type(encoder := self.parts[1]) is Parallel else None
 
     @property
     def frozen_settings(self) -> list[Any]:
-        """Like `frozen_version`, but without the weights, so that it is quick and survives a checkpoint."""
+        """Like `view_versions`, but without the weights, so that it is quick and survives a checkpoint."""
         parts = zip(self.specs.values(), self.parts[: self.cut + 1], strict=False)
         frozen = [
             spec

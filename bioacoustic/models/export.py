@@ -24,6 +24,7 @@ from bioacoustic.pipeline.chain import Chain
 from bioacoustic.pipeline.encoders.onnx_file import open_session
 from bioacoustic.pipeline.encoders.parallel import Parallel
 from bioacoustic.pipeline.padding import full
+from bioacoustic.pipeline.presets import licence_notice
 from bioacoustic.storage import check_writable
 
 TOLERANCE = 1e-3
@@ -63,6 +64,8 @@ def _metadata(model: Model) -> dict[str, str]:
         "band_hz": model.band,
         "channel": model.channel,
     }
+    if licence := licence_notice(model.network):
+        values["licence"] = licence
     return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
 

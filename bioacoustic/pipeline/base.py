@@ -39,6 +39,8 @@ class Context:
     """When a saved model is being loaded, this component's folder in it. Then nothing may be downloaded."""
     tight_clips: bool = False
     """Whether the calls were cut tight. Then a sound that lasts through a window is background."""
+    views: tuple[tuple[str, int], ...] = ()
+    """After a balanced `parallel` encoder, the name and width of each view that it joined."""
 
 
 class Component(nn.Module):

@@ -46,6 +46,8 @@ class Chain(nn.Module):
                 probe = component.step(probe)
             if isinstance(component, Frontend):
                 context = replace(context, levels=component.levels)
+            if slot == "encoder":
+                context = replace(context, views=getattr(component, "views", ()))
         # Decided once: a component that learns must stay out of the cache, even if it freezes itself later.
         self.cut = next((place for place, part in enumerate(self.parts) if part.learns), len(self.parts))
 

@@ -51,6 +51,11 @@ class Estimator(Classifier):
         raise NotImplementedError
 
     @property
+    def stages(self) -> list[list[dict[str, Any]]]:
+        """Settings to choose among, one stage after another. Each stage changes the choice of the one before."""
+        return [self.candidates]
+
+    @property
     def learns(self) -> bool:
         return True
 

@@ -85,6 +85,8 @@ def _training(recipe: dict[str, Any], metrics: RunMetrics) -> str:
         sentences.append(f"The initial weights came from an earlier model ({name}).")
     if metrics.get("chosen"):
         sentences.append("The classifier's settings were chosen within each fold's training data.")
+    if any("mix" in chosen for chosen in metrics.get("chosen", {}).values()):
+        sentences.append("So were the weights of the encoder's views.")
     if recipe["augment"]:
         sentences.append(f"Training data were augmented with {_value(recipe['augment'])}.")
     if trained_by_gradient(metrics):
@@ -166,7 +168,11 @@ def _joined(phrases: list[str]) -> str:
 
 
 def _arguments(spec: dict[str, Any]) -> str:
-    given = {key: value for key, value in spec.items() if key != "name" and value not in (None, [], {})}
+    given = {
+        key: value
+        for key, value in spec.items()
+        if key not in ("name", "optional", "mixes") and value not in (None, [], {})
+    }
     if "highpass_hz" in spec and not spec["highpass_hz"]:
         given.pop("highpass_order", None)
     text = ", ".join(f"{key.replace('_', ' ')}: {_value(value)}" for key, value in given.items())

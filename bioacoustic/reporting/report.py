@@ -56,6 +56,7 @@ def write_report(result: RunResult) -> None:
         baseline_names=summary.baseline_names(metrics),
         synthetic=summary.SYNTHETIC,
         confused_with=_commonest_confusions(metrics),
+        mixes={fold: chosen["mix"] for fold, chosen in metrics.get("chosen", {}).items() if "mix" in chosen},
         images=images,
         embedding_fold=result.embeddings and result.embeddings.fold,
         examples={name: _shown(picture) for name, picture in examples.items()},

@@ -38,10 +38,12 @@ class Dataset:
     findings: list[Finding]
     holdout: ClipSet | None = None
     """The clips that `split.holdout` keeps out of the run."""
+    usual_window: float | None = None
+    """A pretrained encoder's window, in place of one that suits the clips' lengths."""
     settings_notes: tuple[str, ...] = ()
 
     @classmethod
-    def load(cls, given: DataSettings, split: SplitSettings) -> "Dataset":
+    def load(cls, given: DataSettings, split: SplitSettings, usual_window: float | None = None) -> "Dataset":
         """The data, with the settings for the final model."""
         clips, settings = load_clips(given)
         clips, reader, survey = usable(clips, settings)
@@ -54,7 +56,17 @@ class Dataset:
             survey = survey.select(rows)
             reader.keep(rows)
         folds = make_folds(clips, survey.copies, split)
-        whole = cls(given, settings, _with_columns(clips, survey, folds), reader, survey, folds, found, aside)
+        whole = cls(
+            given,
+            settings,
+            _with_columns(clips, survey, folds),
+            reader,
+            survey,
+            folds,
+            found,
+            aside,
+            usual_window,
+        )
         return whole._chosen_on(folds.final)
 
     def for_fold(self, name: str) -> "Dataset":
@@ -75,7 +87,9 @@ class Dataset:
             data = replace(
                 self, clips=_with_columns(clips, survey, folds), reader=reader, survey=survey, folds=folds
             )
-        settings, notes = choose_audio_settings(settings, data.clips.take(rows), data.survey.select(rows))
+        settings, notes = choose_audio_settings(
+            settings, data.clips.take(rows), data.survey.select(rows), self.usual_window
+        )
         if data is self and (settings, tuple(notes)) == (self.settings, self.settings_notes):
             return self
         return replace(data, settings=settings, settings_notes=tuple(notes))
@@ -131,7 +145,9 @@ class Dataset:
 
 def load_dataset(recipe: Recipe) -> Dataset:
     data, source = recipe.data, recipe.train.init_from
-    return Dataset.load(inherit_audio_settings(data, source) if source else data, recipe.split)
+    return Dataset.load(
+        inherit_audio_settings(data, source) if source else data, recipe.split, recipe.preset_window
+    )
 
 
 def with_settings(recipe: Recipe, dataset: Dataset) -> Recipe:

@@ -1,30 +1,24 @@
 """The frozen prefix's output for every window of the data, computed once and kept in the cache."""
 
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import torch
 
-from bioacoustic import console, registry
+from bioacoustic import console
 from bioacoustic.audio.windows import Windows
-from bioacoustic.data.cache import DiskCache, trim
+from bioacoustic.data.cache import trim
 from bioacoustic.errors import InputError
 from bioacoustic.memory import return_freed_memory
 from bioacoustic.models.embedder import chunk_windows
 from bioacoustic.models.network import Network
-from bioacoustic.pipeline.padding import Padded, Streams, pad, unpad
+from bioacoustic.pipeline.padding import Padded, Streams, pad
 from bioacoustic.prefetch import prefetched
-from bioacoustic.storage import digest
 from bioacoustic.training.dataset import Dataset
+from bioacoustic.training.view_cache import Entry, ViewCache
 
 MEMORY_BYTES = 1_200_000_000
-
-Entry = dict[str, np.ndarray]
-"""One clip: an array for each window and stream, named `window.stream`."""
 
 
 def in_batches(items: np.ndarray, size: int) -> list[np.ndarray]:
@@ -42,12 +36,11 @@ class Features:
         self.embedder, self.reader = embedder, dataset.reader
         self.settings = embedder.frozen_settings
         reader, seconds = dataset.reader, dataset.survey.table["sound_seconds"].to_numpy()
-        libraries = [version(name) for name in ("torch", "timm", "soundfile", "soxr", "av")]
-        name = digest(embedder.frozen_version, embedder.device.type, registry.built_in_code(), libraries)
-        self._cache = DiskCache(name) if cached else None
+        names = embedder.view_versions if cached else []
+        self._views = [
+            ViewCache(embedder, view, name, MEMORY_BYTES // len(names)) for view, name in enumerate(names)
+        ]
         self._keys = reader.keys()
-        self._memory: dict[str, Entry] = {}
-        self._room, self._room_lock = MEMORY_BYTES, threading.Lock()
         sizes = (
             self._fill(seconds)
             if cached
@@ -58,13 +51,6 @@ class Features:
         """Each window's length, in no particular unit, for putting like with like."""
         self.owners = np.repeat(np.arange(len(sizes)), self.counts)
         self.firsts = np.cumsum(self.counts) - self.counts
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Another process reads the features from the cache.
-        return vars(self) | {"_memory": {}, "_room": MEMORY_BYTES, "_room_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _room_lock=threading.Lock())
 
     def windows_of(self, rows: np.ndarray) -> np.ndarray:
         """The windows of these clips, in their order."""
@@ -77,16 +63,18 @@ class Features:
 
     def streams(self, windows: np.ndarray, device: torch.device) -> Streams:
         """What `embedder.forward_frozen` gives for these windows."""
-        if self._cache is None:
+        if not self._views:
             computed = self.embedder.forward_frozen(self.waves(windows).to(self.embedder.device))
             return [stream.to(device) for stream in computed]
-        clips = {row: self._entry(row) for row in set(self.owners[windows])}
-        places = self._places(windows)
+        places, streams = self._places(windows), []
         first = places[0][0]
-        return [
-            pad([torch.from_numpy(clips[row][f"{place}.{stream}"]) for row, place in places]).to(device)
-            for stream in range(len(clips[first]) // self.counts[first])
-        ]
+        for view in self._views:
+            clips = {row: self._entry(view, row) for row in set(self.owners[windows])}
+            streams += [
+                pad([torch.from_numpy(clips[row][f"{place}.{stream}"]) for row, place in places]).to(device)
+                for stream in range(len(clips[first]) // self.counts[first])
+            ]
+        return streams
 
     def _places(self, windows: np.ndarray) -> list[tuple[int, int]]:
         rows = self.owners[windows]
@@ -95,22 +83,8 @@ class Features:
     def _cut(self, row: int) -> Windows:
         return self.embedder.windows(*self.reader.read(row))
 
-    def _entry(self, row: int) -> Entry:
-        return self._stored(row) or self._compute({row: self._cut(row)})[row]
-
-    def _stored(self, row: int) -> Entry | None:
-        assert self._cache
-        key = self._keys[row]
-        if key not in self._memory and (entry := self._cache.get(key)):
-            return self._remember(key, entry)
-        return self._memory.get(key)
-
-    def _remember(self, key: str, entry: Entry) -> Entry:
-        with self._room_lock:  # The next chunk is read in another thread.
-            self._room -= sum(array.nbytes for array in entry.values())
-            if self._room >= 0:
-                self._memory[key] = entry
-        return entry
+    def _entry(self, view: ViewCache, row: int) -> Entry:
+        return view.get(self._keys[row]) or self._compute(view, {row: self._cut(row)})[row]
 
     def _fill(self, seconds: np.ndarray) -> list[list[int]]:
         """Compute what the cache lacks, and give the sizes of each clip's windows."""
@@ -120,7 +94,9 @@ class Features:
             ThreadPoolExecutor() as pool,
         ):
             for stored, audio in prefetched(self._fetch(rows, pool) for rows in self._chunks(seconds)):
-                entries = stored or self._compute(audio)
+                entries, *_ = [
+                    own or self._compute(view, audio) for view, own in zip(self._views, stored, strict=True)
+                ]
                 for row, entry in entries.items():
                     count = sum(name.endswith(".0") for name in entry)
                     sizes[self._keys[row]] = [entry[f"{place}.0"].shape[-1] for place in range(count)]
@@ -132,13 +108,12 @@ class Features:
 
     def _fetch(
         self, rows: list[int], pool: ThreadPoolExecutor
-    ) -> tuple[dict[int, Entry], dict[int, Windows]]:
-        """These rows' entries, or else their audio."""
-        stored = {row: entry for row in rows if (entry := self._stored(row))}
-        if len(stored) == len(rows):
-            return stored, {}
+    ) -> tuple[list[dict[int, Entry]], dict[int, Windows]]:
+        """Each view's entries for these rows, or none. If a view has none, also the rows' audio."""
+        found = [{row: entry for row in rows if (entry := view.get(self._keys[row]))} for view in self._views]
         # A chunk is computed whole, so that a resumed fit rounds exactly as an undisturbed one.
-        return {}, dict(zip(rows, pool.map(self._cut, rows), strict=True))
+        stored = [entries if len(entries) == len(rows) else {} for entries in found]
+        return stored, {} if all(stored) else dict(zip(rows, pool.map(self._cut, rows), strict=True))
 
     def _chunks(self, seconds: np.ndarray) -> Iterator[list[int]]:
         """Rows of like length, one for each distinct audio."""
@@ -156,24 +131,13 @@ class Features:
         if rows:
             yield rows
 
-    def _compute(self, clips: dict[int, Windows]) -> dict[int, Entry]:
-        assert self._cache
-        places = [(row, place) for row, windows in clips.items() for place in range(len(windows))]
-        entries: dict[int, Entry] = {row: {} for row in clips}
-        computed = self.embedder.map_windows(self._frozen_rows, [clips[row][place] for row, place in places])
-        for (row, place), streams in zip(places, computed, strict=True):
-            entries[row] |= {f"{place}.{stream}": values for stream, values in enumerate(streams)}
+    def _compute(self, view: ViewCache, clips: dict[int, Windows]) -> dict[int, Entry]:
+        entries = view.compute(clips)
         for row, entry in entries.items():
             if not all(np.isfinite(array).all() for array in entry.values()):
                 raise InputError(
                     f"The front end or encoder gave NaN or infinite features for {self.reader.spans[row][0]}. "
                     "Check their settings."
                 )
-            self._cache.put(self._keys[row], entry)
-            self._remember(self._keys[row], entry)
+            view.put(self._keys[row], entry)
         return entries
-
-    def _frozen_rows(self, waves: Padded) -> list[list[np.ndarray]]:
-        """For each window, an array for each stream."""
-        streams = [unpad(batch.to(torch.device("cpu"))) for batch in self.embedder.forward_frozen(waves)]
-        return [[values.float().numpy().copy() for values in row] for row in zip(*streams, strict=True)]

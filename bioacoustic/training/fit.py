@@ -137,7 +137,7 @@ def _identity(recipe: Recipe, dataset: Dataset, network: Network, observers: Obs
     """All that a run's results depend on. Where it is logged is not part of that."""
     plugins = [registry.lookup(slot, spec["name"]).code for slot, spec, _ in plugins_used(network, recipe)]
     settings = recipe.model_dump(mode="json", exclude={"wandb": True, "train": {"loggers"}})
-    weights = [weights_digest(network), network.frozen_version]
+    weights = [weights_digest(network), network.view_versions]
     return digest(
         settings, dataset.identity(), weights, plugins, observers.describe(), registry.package_code()
     )

@@ -28,20 +28,27 @@ class Observers:
         }
 
     def fresh_callbacks(self) -> list[Any]:
-        """A callback with a state, such as EarlyStopping, starts each fold as it was given."""
+        """A callback with a state, such as EarlyStopping, starts each fold, and leaves `fit`, as it was given."""
         for place, attributes in self._as_given.items():
             self.callbacks[place].__dict__ = copy.deepcopy(attributes)
         return list(self.callbacks)
 
     def describe(self) -> list[Any]:
         """Each callback's class and plain settings. They may change the result, so they name the run too."""
-        return [
-            [
-                type(callback).__qualname__,
-                {k: v for k, v in vars(callback).items() if isinstance(v, str | int | float)},
-            ]
-            for callback in self.callbacks
-        ]
+        return [_settings(callback) for callback in self.callbacks]
+
+
+def _settings(value: Any, depth: int = 4) -> Any:
+    """Plain values, and the class or function name of anything else."""
+    if isinstance(value, str | int | float | Path | None):
+        return value
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    if not depth:
+        return name
+    if isinstance(value, list | tuple):
+        return [_settings(item, depth - 1) for item in value]
+    items = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return [name, {str(key): _settings(item, depth - 1) for key, item in items.items()}]
 
 
 def fit_fold(

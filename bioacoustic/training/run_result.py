@@ -10,6 +10,7 @@ from bioacoustic.data.baselines import baselines
 from bioacoustic.data.defaults import describe_audio
 from bioacoustic.metrics.mistakes import suspects
 from bioacoustic.models.network import Network
+from bioacoustic.pipeline.presets import licence_notice
 from bioacoustic.runs.run import Embeddings, RunMetrics, RunResult
 from bioacoustic.training.cross_validation import OutOfFold
 from bioacoustic.training.dataset import Dataset
@@ -48,7 +49,10 @@ def run_result(
         "baselines": baselines(dataset.clips, dataset.survey, folds),
         "leaks": folds.leaks,
         "untestable": folds.untestable,
-        "notes": dataset.notes + other_settings + inspection.band_notes,
+        "notes": dataset.notes
+        + other_settings
+        + inspection.band_notes
+        + licence_notice(network).splitlines(),
         "band_limits": [list(limit) for limit in inspection.band_limits],
         "plugin_faults": inspection.plugin_faults,
         "warnings": inspection.warnings,

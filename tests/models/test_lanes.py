@@ -7,7 +7,7 @@ import torch
 
 from bioacoustic import Context, Encoder, load_recipe
 from bioacoustic.models.lanes import in_lanes
-from bioacoustic.models.network import LEAST_FOR_LANES, Network
+from bioacoustic.models.network import Network
 from bioacoustic.pipeline.encoders.hugging_face import Transformers
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="lanes need a build with MKL")

@@ -1,12 +1,14 @@
 """Ridge and logistic regression."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Context
 from bioacoustic.pipeline.estimator import Estimator, Examples
 from bioacoustic.registry import register
@@ -28,6 +30,9 @@ class Ridge(Linear):
 
     `equalize` gives every class's weights the same length, so that a class known from few recordings is not
     drowned out at a new site. Turn `standardize` off after an encoder that has balanced its features.
+
+    `mixes` are ways to weigh the views of a balanced `parallel` encoder. Each gives some views a weight, where
+    all the others together weigh 1. One is chosen on inner folds: the first, unless another is clearly better.
     """
 
     def __init__(
@@ -36,8 +41,23 @@ class Ridge(Linear):
         alpha: NumberOrGrid = 0.2,
         equalize: bool | Annotated[list[bool], Field(min_length=1, max_length=2)] = False,
         standardize: bool = True,
+        mixes: Annotated[tuple[dict[str, NonNegativeFloat], ...], Field(max_length=100)] = (),
     ) -> None:
         super().__init__(context, standardize, alpha=alpha, equalize=equalize)
+        self.mixes = _view_shares(mixes, context)
+
+    @property
+    def stages(self) -> list[list[dict[str, Any]]]:
+        return [[{"mix": mix} for mix in self.mixes], self.candidates] if self.mixes else [self.candidates]
+
+    def _view_scales(self, mix: dict[str, float] | None) -> np.ndarray:
+        """A factor for each feature. Equal shares give 1."""
+        if not mix:
+            return np.ones(self.context.width, np.float32)
+        scales = [
+            np.full(width, (mix[name] * len(mix)) ** 0.5, np.float32) for name, width in self.context.views
+        ]
+        return np.concatenate(scales)
 
     def fit(self, examples: Examples, **setting: Any) -> None:
         from sklearn.linear_model import ridge_regression
@@ -49,17 +69,39 @@ class Ridge(Linear):
         roots = np.sqrt(examples.weights, dtype=np.float32)[:, None]
         features -= centre
         features *= roots
+        scales = self._view_scales(setting.get("mix"))
+        if self.mixes:
+            features *= scales
         alpha = setting["alpha"] * self.context.width
         weight = np.atleast_2d(
             ridge_regression(features, (answers - usual) * roots, alpha, solver="cholesky")
         )
+        lengths, weight = np.linalg.norm(weight, axis=1).clip(min=1e-12), weight * scales
         bias = usual - weight @ centre
         if setting["equalize"]:
             known = examples.targets.any(axis=0)
-            lengths = np.linalg.norm(weight, axis=1).clip(min=1e-12)
             weight = weight * (known * lengths[known].mean() / lengths)[:, None]
             bias = np.where(known, -weight @ centre, -1)
         self.keep(weight=weight, bias=bias)
+
+
+def _view_shares(mixes: Sequence[dict[str, float]], context: Context) -> list[dict[str, float]]:
+    """Each distinct mix as every view's share. None if the encoder has no view that a mix names."""
+    names = [name for name, _ in context.views]
+    if not any(name in mix for mix in mixes for name in names):
+        return []
+    if sum(width for _, width in context.views) != context.width:
+        raise SettingError(
+            "mixes", "needs the views as they are. Use a `pool` head with the mean alone, or give []."
+        )
+    distinct = []
+    for mix in mixes:
+        others = sum(name not in mix for name in names)
+        weights = {name: mix[name] if name in mix else 1 / others for name in names}
+        if total := sum(weights.values()):
+            shares = {name: round(weight / total, 4) for name, weight in weights.items()}
+            distinct += [shares] * (shares not in distinct)
+    return distinct
 
 
 @register("logistic")

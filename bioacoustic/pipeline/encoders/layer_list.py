@@ -11,7 +11,6 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-
 _POOLING = ("kernel_size", "stride", "padding", "ceil_mode")
 _LAYERS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Conv2d: (

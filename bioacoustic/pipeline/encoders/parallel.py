@@ -27,6 +27,7 @@ class Branch(Section):
     frontend: FrontendSpec | None = None
     encoder: EncoderSpec
     head: HeadSpec
+    optional: bool = False
 
 
 @register("parallel")
@@ -34,7 +35,8 @@ class Parallel(Encoder):
     """Runs named `branches` on the same input and joins their embeddings into one step.
 
     A branch has an `encoder` and a `head`, and, after the `waveform` front end, may have a `frontend` of its
-    own. A branch set to null is left out. `model` replaces the model of every `timm` branch.
+    own. A branch set to null is left out, and so is an
+    `optional` one whose pretrained model is not installed. `model` replaces the model of every `timm` branch.
     `balance` standardises each branch's embedding and gives all the same length, so that none drowns the others.
     """
 
@@ -58,6 +60,14 @@ class Parallel(Encoder):
         self.ends = list(accumulate(map(len, probes)))
         embeddings = self._embeddings([stream for streams in probes for stream in streams]) if balance else []
         self.scalers = nn.ModuleList(Scaler(embedding.shape[1]) for embedding in embeddings)
+        names = [
+            view
+            for name, chain in zip(_branch_specs(given, model), self.chains, strict=True)
+            for view in _views(name, chain)
+        ]
+        self.views = tuple(
+            (name, embedding.shape[1]) for name, embedding in zip(names, embeddings, strict=False)
+        )
 
     @classmethod
     def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
@@ -99,7 +109,11 @@ class Parallel(Encoder):
             chain.forward_trainable(self._branch_streams(place, streams))[0]
             for place, chain in enumerate(self.chains)
         ]
-        return [output.values[..., 0] for output in outputs]
+        embeddings: list[Tensor] = []
+        for chain, output in zip(self.chains, outputs, strict=True):
+            joined = output.values[..., 0]
+            embeddings += joined.split(chain.encoder.widths, 1) if len(_views("", chain)) > 1 else [joined]  # type: ignore[union-attr]
+        return embeddings
 
     def adapt(self, batches: Batches) -> None:
         def branch_batches(place: int) -> Iterator[Streams]:
@@ -124,9 +138,17 @@ class Parallel(Encoder):
             chain.save_files(folder / str(place))
 
 
+def _views(name: str, chain: Chain) -> list[str]:
+    """A branch is one view, unless its encoder joins several outputs and its head leaves them as they are."""
+    outputs = getattr(chain.encoder, "outputs", [])
+    if len(outputs) > 1 and chain.specs["head"] == {"name": "pool", "statistics": ["mean"]}:
+        return [f"{name}_{output}" for output in outputs]
+    return [name]
+
+
 def _branch_specs(branches: dict[str, Any], model: str | None) -> dict[str, dict[str, Spec]]:
     specs = {
-        name: {slot: branch[slot] for slot in Branch.model_fields if branch[slot]}
+        name: {slot: branch[slot] for slot in ("frontend", "encoder", "head") if branch[slot]}
         for name, branch in branches.items()
         if branch
     }

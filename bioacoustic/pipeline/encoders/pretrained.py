@@ -18,7 +18,7 @@ from bioacoustic.pipeline.base import Context, Encoder
 from bioacoustic.pipeline.padding import Padded, by_length
 from bioacoustic.storage import read_json, write_json
 
-Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto"]
+Slowdown = Annotated[float, Field(ge=1 / 64, le=64)] | Literal["auto", "ultrasound"]
 Seconds = Annotated[float, Field(ge=0.1, le=60)]
 
 VERSION = 2
@@ -32,6 +32,7 @@ SECONDS_AT_ONCE = 40
 """The audio that a large model is given in one call, which bounds its memory."""
 
 # Saved models depend on these.
+_AUDIBLE_RECORDING_HZ = 48_000
 _ZERO_CROSSINGS, _ROLLOFF, _KAISER_BETA = 32, 0.95, 14.769656459379492
 
 
@@ -56,6 +57,8 @@ class Pretrained(Encoder):
         Shorter audio is padded at its end, or on both sides if `centred`.
         """
         nyquist = sample_rate / 2
+        if slow == "ultrasound":
+            slow = "auto" if context.high_hz > _AUDIBLE_RECORDING_HZ or context.low_hz > nyquist / 2 else 1.0
         factor = context.high_hz / nyquist if slow == "auto" else slow
         if context.low_hz >= nyquist * factor:
             raise SettingError(
