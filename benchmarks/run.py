@@ -48,6 +48,14 @@ def detect_fast(bench: Bench) -> Iterator[Row]:
     )
 
 
+def detect_birdnet(bench: Bench) -> Iterator[Row]:
+    """Needs `bioacoustic download birdnet`."""
+    recording = bench.recording(MINUTES)
+    ours = bench.cli("detect", "birdnet", recording, "--out", bench.fresh("out"))
+    peer = bench.peer(PROCESS_A_CORE, "birdnet_detect", recording)
+    yield f"detect birdnet, {MINUTES} min; BirdNET in LiteRT", ours, peer
+
+
 def detect_resnet(bench: Bench) -> Iterator[Row]:
     recording = bench.recording(MINUTES)
     ours = bench.cli("detect", bench.model(HERE / "resnet18.yaml"), recording, "--out", bench.fresh("out"))
@@ -164,7 +172,7 @@ def scale(bench: Bench) -> Iterator[Row]:
         yield f"fit fast, {count:,} tiny clips, cold", timing, None
 
 
-COMPARISONS = [detect_fast, detect_resnet, pcen, fit_fast, cache, train]
+COMPARISONS = [detect_fast, detect_birdnet, detect_resnet, pcen, fit_fast, cache, train]
 
 
 def _median(timings: Sequence[Timing]) -> float:

@@ -143,7 +143,12 @@ def evaluate(model: Models, data: Data, settings: Settings = None, plugin: Plugi
 
 @app.command()
 def detect(
-    model: Models,
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL...", help="birdnet, or a run or model folder. Several folders are an ensemble."
+        ),
+    ],
     audio: Audio,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
     format: Annotated[
@@ -154,6 +159,16 @@ def detect(
     ] = None,
     hop: Annotated[float | None, Option(help="Seconds between windows. Default: the model's.")] = None,
     save_clips: Annotated[int, Option(metavar="N", help="Save each class's N best detections as audio.")] = 0,
+    species: Annotated[
+        Path | None, Option(metavar="FILE", help="For birdnet: the species to report, a name on each line.")
+    ] = None,
+    lat: Annotated[
+        float | None, Option(help="For birdnet: report the species expected at this latitude.")
+    ] = None,
+    lon: Annotated[float | None, Option(help="The longitude that goes with --lat. West is negative.")] = None,
+    week: Annotated[
+        int | None, Option(help="The week for --lat, 1 to 48. Default: from the date in each file's name.")
+    ] = None,
     channel: Channel = None,
     workers: Workers = 1,
     cluster: Cluster = None,
@@ -163,7 +178,20 @@ def detect(
     models, audio = _split_models(model, audio)
     _finish(
         bioacoustic.detect(
-            models, audio, out, format, threshold, hop, save_clips, workers, cluster, _channel(channel)
+            models,
+            audio,
+            out,
+            format,
+            threshold,
+            hop,
+            save_clips,
+            workers,
+            cluster,
+            _channel(channel),
+            species,
+            lat,
+            lon,
+            week,
         )
     )
 
@@ -274,11 +302,19 @@ def recipes(
 
 @app.command()
 def download(
-    name: Annotated[str, Argument(metavar="NAME", help="The data set: watkins.")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where to put it.")] = None,
+    name: Annotated[
+        str, Argument(metavar="NAME", help="The data set watkins, or the pretrained model birdnet or perch.")
+    ],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to put a data set.")] = None,
+    source: Annotated[
+        Path | None,
+        Option(
+            "--from", metavar="PATH", help="Install a model from a local copy, such as a zip or a folder."
+        ),
+    ] = None,
 ) -> None:
-    """Fetch a public data set and write its table."""
-    typer.echo(f"Wrote {bioacoustic.download(name, out)}")
+    """Fetch a public data set and write its table, or install a pretrained model."""
+    typer.echo(f"Wrote {bioacoustic.download(name, out, source)}")
 
 
 @app.command()

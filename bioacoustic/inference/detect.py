@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -12,9 +12,13 @@ from bioacoustic import console
 from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.faults import fault_notes
 from bioacoustic.audio.files import find_audio
+from bioacoustic.data.defaults import checked_channel
 from bioacoustic.data.readers.recordings import DETECTIONS
 from bioacoustic.errors import InputError, counted, listing, suggest
 from bioacoustic.executor import run_jobs
+from bioacoustic.inference.birdnet.model import BirdNetModel
+from bioacoustic.inference.birdnet.scan import SpeciesScan
+from bioacoustic.inference.birdnet.species import SpeciesList
 from bioacoustic.inference.detection.activity import activity_plot, with_sound
 from bioacoustic.inference.detection.best_clips import clip_folders, save_best_clips
 from bioacoustic.inference.detection.clock import start_time
@@ -22,7 +26,7 @@ from bioacoustic.inference.detection.jobs import EVENT_COLUMNS, Job, Searched
 from bioacoustic.inference.detection.ledger import Entry, Ledger, updated_ledger
 from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.detection.tables import audacity_text, output_names, raven_text
-from bioacoustic.inference.ensemble import ModelSources, Scorer, listed, load_scorer
+from bioacoustic.inference.ensemble import ModelSources, Scorer, is_birdnet, listed, load_scorer
 from bioacoustic.interrupts import interruptible
 from bioacoustic.memory import keep_freed_memory
 from bioacoustic.models.model import Model, ModelSource
@@ -30,6 +34,7 @@ from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
 
 Format = Literal["csv", "raven", "audacity"]
+MOST_SPECIES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,8 @@ class Detections:
     events: pd.DataFrame
     """`file`, `start`, `end`, `label`, `score`, and `time` if any file's name gives a clock time.
 
-    These are of the recordings that were given. `detections.csv` also holds those of earlier runs.
+    BirdNET's also have `common_name`. These are of the recordings that were given. `detections.csv` also holds
+    those of earlier runs.
     """
     thresholds: dict[str, float]
     """The classes that were looked for."""
@@ -49,6 +55,8 @@ class Detections:
     failed: dict[str, str]
     notes: list[str]
     silent_seconds: float = 0.0
+    common_names: dict[str, str] = field(default_factory=dict, repr=False)
+    """By label, if the model is BirdNET."""
 
     def show(self) -> None:
         length = _duration(self.seconds)
@@ -56,13 +64,25 @@ class Detections:
             f"{counted(len(self.events), 'detection')} in {counted(self.searched, 'recording')}, {length} of audio."
         )
         counts = self.events["label"].value_counts()
-        console.show_table(
-            ["class", "threshold", "detections"],
-            [(name, f"{threshold:g}", counts.get(name, 0)) for name, threshold in self.thresholds.items()],
-        )
+        if self.common_names:
+            self._show_species(counts)
+        else:
+            console.show_table(
+                ["class", "threshold", "detections"],
+                [(name, f"{value:g}", counts.get(name, 0)) for name, value in self.thresholds.items()],
+            )
         for note in self.notes:
             console.say(note)
         console.say(f"Wrote {listing(self.written, 5)}.")
+
+    def _show_species(self, counts: pd.Series) -> None:
+        shown = [
+            (name, self.common_names[name], count) for name, count in counts[:MOST_SPECIES_SHOWN].items()
+        ]
+        if shown:
+            console.show_table(["species", "common name", "detections"], shown)
+        rest = f" The table has the {len(shown)} commonest." if len(counts) > len(shown) else ""
+        console.say(f"Found {len(counts):,} of the {len(self.thresholds):,} species looked for.{rest}")
 
 
 @interruptible()
@@ -77,6 +97,10 @@ def detect(
     workers: int = 1,
     cluster: str | None = None,
     channel: Channel | None = None,
+    species: SpeciesList | None = None,
+    lat: float | None = None,
+    lon: float | None = None,
+    week: int | None = None,
 ) -> Detections:
     """Search recordings, and folders of them, for the model's classes. A list of models is an ensemble.
 
@@ -84,6 +108,9 @@ def detect(
     `threshold`, `hop` (seconds between windows) and `channel` replace the model's own. `save_clips` is how many
     of each class's best detections to save as audio. The same call again does only what is left.
     Results of the same model and settings add up in `out`, and any others are numbered.
+
+    The model `"birdnet"` needs no training. It looks for `species` (a text file, or a list of names), or for
+    those expected at `lat` and `lon` in the week of each file's date, or in `week` (1 to 48).
     """
     if format not in get_args(Format):
         raise InputError(f"There is no format '{format}'. {suggest(format, get_args(Format))}")
@@ -95,15 +122,27 @@ def detect(
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
     recordings = _find_recordings(inputs, folder.root)
     sources = listed(model)
-    loaded = load_scorer(sources)
+    loaded: Scorer | BirdNetModel
+    scan: Scan | SpeciesScan
+    if len(sources) == 1 and is_birdnet(sources[0]):
+        loaded = BirdNetModel()
+        channel = checked_channel(channel) or loaded.channel
+        scan = SpeciesScan.plan(loaded, threshold, hop, channel, species, lat, lon, week)
+        thresholds = dict.fromkeys(scan.classes(loaded, recordings), scan.threshold)
+        common_names, send_paths = dict(loaded.common_names), False
+    elif any(option is not None for option in (species, lat, lon, week)):
+        raise InputError("--species, --lat, --lon and --week are only for the pretrained model `birdnet`.")
+    else:
+        loaded = load_scorer(sources)
+        scan = Scan.plan(loaded, threshold, hop, channel)
+        thresholds, common_names, send_paths = scan.thresholds, {}, bool(workers > 1 or cluster)
     keep_freed_memory()
-    scan = Scan.plan(loaded, threshold, hop, channel)
     write_bytes(
         folder.state / "README.txt", b"This folder lets `bioacoustic detect` resume and add to its results.\n"
     )
 
     fingerprint = loaded.fingerprint
-    sent = tuple(_on_disk(source, folder) for source in sources) if workers > 1 or cluster else loaded
+    sent = tuple(_on_disk(source, folder) for source in sources) if send_paths else loaded
     jobs = {
         path: Job(path.absolute(), sent, fingerprint, scan, folder.state.absolute()) for path in recordings
     }
@@ -126,12 +165,12 @@ def detect(
         folder.state / f"results-{digest(fingerprint, asdict(scan))}.json", entries
     ) as ledger:
         every = sorted(ledger.earlier + ledger.current, key=lambda e: (Path(e.file).parts, e.result.audio))
-        written = _write_summaries(folder, every, scan, ledger.owner)
+        written = _write_summaries(folder, every, list(thresholds), common_names, ledger.owner)
         if format != "csv":
-            written += [_write_labels(folder, format, entry, loaded.band) for entry in every]
+            written += [_write_labels(folder, format, entry, loaded.band, common_names) for entry in every]
     if save_clips:
         present = [entry for entry in ledger.earlier if entry.is_present] + ledger.current
-        if len(events := _event_table(present)):
+        if len(events := _event_table(present, common_names)):
             by_file = {entry.file: Path(entry.name) for entry in present}
             window = loaded.window / loaded.sample_rate
             clips, gone = save_best_clips(events, by_file, folder.root, save_clips, window, scan.channel)
@@ -139,14 +178,15 @@ def detect(
             failed |= gone
     seconds = sum(result.sound_seconds for result in done.values())
     return Detections(
-        _event_table(ledger.current),
-        scan.thresholds,
+        _event_table(ledger.current, common_names),
+        thresholds,
         searched=len(done),
         seconds=seconds,
         written=written,
         failed=failed,
         notes=notes + _cautions(loaded, scan, done) + _earlier_notes(ledger, written[0]) + folder.notes,
         silent_seconds=_silent_seconds(done),
+        common_names=common_names,
     )
 
 
@@ -169,19 +209,27 @@ def _on_disk(model: ModelSource, folder: OutputFolder) -> Path:
     return copy
 
 
-def _event_table(entries: list[Entry]) -> pd.DataFrame:
+def _named(events: pd.DataFrame, common_names: dict[str, str]) -> pd.DataFrame:
+    if not common_names:
+        return events
+    return events.assign(common_name=events["label"].map(common_names.get))
+
+
+def _event_table(entries: list[Entry], common_names: dict[str, str]) -> pd.DataFrame:
     results = [(entry.file, entry.result) for entry in entries]
     rows = [(file, *event) for file, result in results for event in result.events]
     events = pd.DataFrame(rows, columns=["file", *EVENT_COLUMNS])
-    events = events.astype({"start": float, "end": float, "score": float})
+    events = _named(events.astype({"start": float, "end": float, "score": float}), common_names)
     if clocks := {file: start for file, _ in results if (start := start_time(Path(file)))}:
         began = pd.to_datetime(events["file"].map(clocks.get))
         events["time"] = (began + pd.to_timedelta(events["start"], unit="s")).dt.round("ms")
     return events
 
 
-def _write_summaries(folder: OutputFolder, entries: list[Entry], scan: Scan, owner: str) -> list[Path]:
-    events = _event_table(entries)
+def _write_summaries(
+    folder: OutputFolder, entries: list[Entry], classes: list[str], common_names: dict[str, str], owner: str
+) -> list[Path]:
+    events = _event_table(entries, common_names)
     written = [folder.write(Path(DETECTIONS), ".csv", _encoded(csv_text(events)), owner)]
     recorded = [
         stretch
@@ -189,15 +237,21 @@ def _write_summaries(folder: OutputFolder, entries: list[Entry], scan: Scan, own
         if (start := start_time(Path(entry.given)))
         for stretch in with_sound(start, entry.result.info.seconds, entry.result.silences)
     ]
-    if recorded:
-        plot = activity_plot(events.dropna(subset="time"), list(scan.thresholds), recorded)
+    if recorded and classes:
+        plot = activity_plot(events.dropna(subset="time"), classes, recorded)
         written.append(folder.write(Path("activity"), ".png", plot, owner))
     return written
 
 
-def _write_labels(folder: OutputFolder, format: Format, entry: Entry, band: tuple[float, float]) -> Path:
+def _write_labels(
+    folder: OutputFolder,
+    format: Format,
+    entry: Entry,
+    band: tuple[float, float],
+    common_names: dict[str, str],
+) -> Path:
     info = entry.result.info
-    events = pd.DataFrame(entry.result.events, columns=EVENT_COLUMNS)
+    events = _named(pd.DataFrame(entry.result.events, columns=EVENT_COLUMNS), common_names)
     # Raven and Audacity play a time-expanded file slowly, and their boxes must lie on what they show.
     events[["start", "end"]] *= info.time_expansion
     stem = Path(f"{entry.name}.{DETECTIONS}")
@@ -214,9 +268,25 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")  # A file name that is not UTF-8 keeps its bytes.
 
 
-def _cautions(model: Scorer, scan: Scan, done: dict[Path, Searched]) -> list[str]:
+def _cautions(
+    model: Scorer | BirdNetModel, scan: Scan | SpeciesScan, done: dict[Path, Searched]
+) -> list[str]:
     rates = sorted({result.info.sample_rate for result in done.values()})
     notes = [warning for rate in rates if (warning := model.band_warning(rate))]
+    if isinstance(scan, SpeciesScan):
+        notes += scan.notes(done)
+    elif not isinstance(model, BirdNetModel):
+        notes += _class_cautions(model, scan, done)
+    notes += fault_notes({path: result.info for path, result in done.items()})
+    if silent := [path for path, result in done.items() if result.silences]:
+        notes.append(
+            f"{_duration(_silent_seconds(done))} of digital silence is not counted as searched: {listing(silent, 3)}."
+        )
+    return notes
+
+
+def _class_cautions(model: Scorer, scan: Scan, done: dict[Path, Searched]) -> list[str]:
+    notes = []
     if passed_over := [name for name in model.classes if name not in scan.thresholds]:
         notes.append(f"Taken as background and not reported: {listing(passed_over)}.")
     elif not model.multilabel:
@@ -227,11 +297,6 @@ def _cautions(model: Scorer, scan: Scan, done: dict[Path, Searched]) -> list[str
     covered = sum(end - start for result in done.values() for start, end, _, _ in result.events)
     if model.multilabel and covered > 0.8 * max(sum(result.info.seconds for result in done.values()), 60):
         notes.append("Detections cover nearly all the audio. Listen to some: the threshold may be too low.")
-    notes += fault_notes({path: result.info for path, result in done.items()})
-    if silent := [path for path, result in done.items() if result.silences]:
-        notes.append(
-            f"{_duration(_silent_seconds(done))} of digital silence is not counted as searched: {listing(silent, 3)}."
-        )
     return notes
 
 

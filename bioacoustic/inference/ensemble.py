@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from os import PathLike, fspath
-from typing import cast
+from os.path import lexists
+from pathlib import Path
+from typing import Protocol, cast
 
 import numpy as np
 
+from bioacoustic import console
 from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.windows import Windows
 from bioacoustic.errors import InputError, listing
 from bioacoustic.models.model import Model, ModelSource, load_model
+from bioacoustic.pipeline.presets import BIRDNET
 from bioacoustic.storage import digest
 
 ModelSources = ModelSource | Iterable[ModelSource]
@@ -77,11 +81,25 @@ class Ensemble:
 Scorer = Model | Ensemble
 
 
+class WindowScorer(Protocol):
+    """What scanning a recording needs of a model."""
+
+    @property
+    def sample_rate(self) -> int: ...
+    @property
+    def window(self) -> int: ...
+    @property
+    def hop(self) -> int: ...
+    @property
+    def classes(self) -> list[str]: ...
+    def score_windows(self, windows: Sequence[np.ndarray]) -> np.ndarray: ...
+
+
 def members_of(scorer: Scorer) -> list[Model]:
     return scorer.members if isinstance(scorer, Ensemble) else [scorer]
 
 
-def columns_of(model: Model, classes: Iterable[str]) -> list[int]:
+def columns_of(model: WindowScorer, classes: Iterable[str]) -> list[int]:
     """Where these classes are in the model's scores."""
     columns = {name: column for column, name in enumerate(model.classes)}
     return [columns[name] for name in classes]
@@ -91,11 +109,29 @@ def listed(sources: ModelSources) -> list[ModelSource]:
     return list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
 
 
+def is_birdnet(source: ModelSource) -> bool:
+    """Whether this names the pretrained BirdNET. A run or model folder of that name comes first, with a note."""
+    if not isinstance(source, str | PathLike) or fspath(source) != BIRDNET.name:
+        return False
+    marks = ("model.json", "model/model.json", "metrics.json", ".unfinished")
+    if is_run := any(lexists(Path(source, mark)) for mark in marks):
+        console.note_once(
+            f"Note: Using your own model in {Path(source).absolute()}. "
+            "For the pretrained BirdNET, rename that folder or work in another."
+        )
+    return not is_run
+
+
 def load_scorer(sources: ModelSources) -> Scorer:
     """Open one model, or several as an ensemble."""
     given = listed(sources)
     if not given:
         raise InputError("The list of models is empty. Give at least one run or model.")
+    if any(map(is_birdnet, given)):
+        raise InputError(
+            "The pretrained BirdNET works alone, and only in `bioacoustic detect birdnet AUDIO --out DIR`. "
+            "That also takes clips."
+        )
     models = [load_model(source) if isinstance(source, str | PathLike) else source for source in given]
     names = [
         fspath(source) if isinstance(source, str | PathLike) else f"model {number}"

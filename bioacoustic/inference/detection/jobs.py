@@ -1,6 +1,7 @@
 """One recording's share of a `detect` run, saved as soon as it is done so that a killed run resumes."""
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -10,7 +11,9 @@ from typing import Any
 from bioacoustic import console
 from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError, listing
-from bioacoustic.inference.detection.scan import Scan, scan_recording, sound_seconds
+from bioacoustic.inference.birdnet.model import BirdNetModel
+from bioacoustic.inference.birdnet.scan import SpeciesScan, scan_species
+from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording, sound_seconds
 from bioacoustic.inference.ensemble import Scorer, load_scorer
 from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_json
 
@@ -47,10 +50,10 @@ class Searched:
 @dataclass(frozen=True)
 class Job:
     recording: Path
-    model: Scorer | tuple[Path, ...]
+    model: Scorer | BirdNetModel | tuple[Path, ...]
     """Workers get paths: weights are too large to send with every recording, and may be on a GPU."""
     fingerprint: str
-    scan: Scan
+    scan: Scan | SpeciesScan
     state: Path
 
     @property
@@ -71,18 +74,19 @@ class Job:
     def run(self) -> Searched | str:
         """The result, or why there is none."""
         model = _load(self.model, self.fingerprint) if isinstance(self.model, tuple) else self.model
+        search: Callable[..., Hits] = scan_species if isinstance(model, BirdNetModel) else scan_recording
         try:
             info, stamp = probe(self.recording, self.scan.channel), file_stamp(self.recording)
             opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
             with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
-                hits = scan_recording(model, self.recording, self.scan, bar.advance)
+                hits = search(model, self.recording, self.scan, bar.advance)
         except InputError as error:
             return str(error)
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
         events = [
             (round(event.start, 4), round(event.end, 4), label, round(event.score, 4))
-            for label in self.scan.thresholds
+            for label in hits.windows
             for event in hits.events(label)
         ]
         result = Searched(sorted(events), info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data))

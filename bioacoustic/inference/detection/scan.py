@@ -2,7 +2,7 @@
 
 import zlib
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from bioacoustic.data.clips import is_background_name
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.window_scores import averaged, scored_windows
-from bioacoustic.inference.ensemble import Scorer, members_of
+from bioacoustic.inference.ensemble import Scorer, WindowScorer, members_of
 from bioacoustic.tasks.merge import Event, merge_windows
 
 
@@ -37,19 +37,28 @@ class Scan:
         hop: float | None = None,
         channel: Channel | None = None,
     ) -> "Scan":
-        if threshold is not None and not 0 < threshold <= 1:
-            raise InputError(f"The threshold is {threshold:g}, but must be above 0 and at most 1.")
-        shortest, longest = 1 / model.sample_rate, model.window / model.sample_rate
-        if hop is not None and not shortest <= hop < longest + shortest:
-            raise InputError(
-                f"The hop is {hop:g} s, but must be from {shortest:g} s to the model's window, {longest:g} s."
-            )
+        threshold, hop_samples = checked_threshold(threshold), checked_hop(model, hop)
         every = {
             name: float(threshold or own) for name, own in zip(model.classes, model.thresholds, strict=True)
         }
         calls = {name: value for name, value in every.items() if not is_background_name(name)}
-        hop_samples = model.hop if hop is None else round(hop * model.sample_rate)
-        return cls(calls or every, min(hop_samples, model.window), checked_channel(channel) or model.channel)
+        return cls(calls or every, hop_samples, checked_channel(channel) or model.channel)
+
+
+def checked_threshold(threshold: float | None) -> float | None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise InputError(f"The threshold is {threshold:g}, but must be above 0 and at most 1.")
+    return threshold
+
+
+def checked_hop(model: Scorer | WindowScorer, seconds: float | None) -> int:
+    """The hop in samples. By default it is the model's own."""
+    shortest, longest = 1 / model.sample_rate, model.window / model.sample_rate
+    if seconds is not None and not shortest <= seconds < longest + shortest:
+        raise InputError(
+            f"The hop is {seconds:g} s, but must be from {shortest:g} s to the model's window, {longest:g} s."
+        )
+    return min(model.hop if seconds is None else round(seconds * model.sample_rate), model.window)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,8 @@ class Hits:
     info: AudioInfo | None = None
     audio: str = ""
     """A checksum of the samples, which does not change with the file's name or metadata."""
+    merges: bool = True
+    """Whether neighbouring windows are one event."""
 
     @property
     def sound_seconds(self) -> float:
@@ -74,7 +85,27 @@ class Hits:
 
     def events(self, label: str, threshold: float = 0.0) -> list[Event]:
         start, end, score = self.windows[label][self.windows[label][:, 2] >= threshold].T
-        return merge_windows(start, end, score, self.hop)
+        if self.merges:
+            return merge_windows(start, end, score, self.hop)
+        rows = zip(start.tolist(), end.tolist(), score.tolist(), strict=True)
+        return [Event(*row, peak=place) for place, row in enumerate(rows)]
+
+
+class Watcher:
+    """Finds a recording's silences and checksum as its blocks go by."""
+
+    def __init__(self, info: AudioInfo) -> None:
+        self.info, self.silences, self._checksum = info, Silences(info.sample_rate), 0
+
+    def add(self, block: np.ndarray) -> None:
+        self._checksum = zlib.crc32(block.data, self._checksum)
+        self.silences.add(block)
+
+    def hits(self, kept: Mapping[str, array], hop: float, seconds: float, merges: bool = True) -> Hits:
+        """`kept` has the start, end and score of each window in turn."""
+        windows = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
+        audio = f"{self.info.frames}-{self._checksum:08x}"
+        return Hits(windows, hop, seconds, self.silences.spans, self.info, audio, merges)
 
 
 def sound_seconds(seconds: float, silences: list[tuple[float, float]]) -> float:
@@ -88,19 +119,11 @@ def scan_recording(
     leader, *others = members_of(model)
     classes = list(scan.thresholds)
     kept = {name: array("d") for name in classes}
-    reached = 0.0
-    info, checksum = probe(path, scan.channel), 0
-    silences = Silences(info.sample_rate)
-
-    def watch(block: np.ndarray) -> None:
-        nonlocal checksum
-        checksum = zlib.crc32(block.data, checksum)
-        silences.add(block)
-
-    blocks = stream(path, leader.sample_rate, scan.channel, watch=watch)
-    streams = [scored_windows(leader, path, blocks, silences, scan.hop, classes)]
+    reached, watcher = 0.0, Watcher(probe(path, scan.channel))
+    blocks = stream(path, leader.sample_rate, scan.channel, watch=watcher.add)
+    streams = [scored_windows(leader, path, blocks, watcher.silences, scan.hop, classes)]
     for member in others:  # Each has its own rate and window, and overlaps its windows as the leader does.
-        own = Silences(info.sample_rate)
+        own = Silences(watcher.info.sample_rate)
         blocks = stream(path, member.sample_rate, scan.channel, watch=own.add)
         hop = max(1, round(member.window * scan.hop / leader.window))
         streams.append(scored_windows(member, path, blocks, own, hop, classes))
@@ -111,6 +134,4 @@ def scan_recording(
                 kept[name].frombytes(np.column_stack([spans[passed], column[passed]]).tobytes())
             advance(spans[-1, 1] - reached)
             reached = float(spans[-1, 1])
-    windows = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
-    audio = f"{info.frames}-{checksum:08x}"
-    return Hits(windows, scan.hop / leader.sample_rate, reached, silences.spans, info, audio)
+    return watcher.hits(kept, scan.hop / leader.sample_rate, reached)

@@ -25,6 +25,8 @@ def raven_text(events: pd.DataFrame, recording: Path, channel: int, band: tuple[
             "File Offset (s)": events["start"].map("{:.4f}".format),
         }
     )
+    if "common_name" in events:
+        table["Common Name"] = events["common_name"]
     return csv_text(table, "\t")
 
 

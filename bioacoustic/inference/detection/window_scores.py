@@ -1,6 +1,6 @@
 """The scores of a recording's windows as it streams by, from one model or averaged over several."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -11,9 +11,8 @@ import numpy as np
 from bioacoustic.audio.scanning import scan
 from bioacoustic.audio.silence import Silences
 from bioacoustic.errors import InputError
-from bioacoustic.inference.ensemble import columns_of
+from bioacoustic.inference.ensemble import WindowScorer, columns_of
 from bioacoustic.models.embedder import chunk_windows
-from bioacoustic.models.model import Model
 from bioacoustic.prefetch import prefetched
 
 
@@ -25,11 +24,17 @@ class Scored(NamedTuple):
 
 
 def scored_windows(
-    model: Model, path: Path, blocks: Iterable[np.ndarray], silences: Silences, hop: int, classes: list[str]
+    model: WindowScorer,
+    path: Path,
+    blocks: Iterable[np.ndarray],
+    silences: Silences,
+    hop: int,
+    classes: list[str],
+    cut: Callable[[Iterable[np.ndarray], int, int], Iterator[tuple[int, np.ndarray]]] = scan,
 ) -> Generator[Scored]:
     """Score `blocks`, the recording at the model's rate. `silences` must be watching the same stream."""
     columns = columns_of(model, classes)
-    windows = scan(blocks, model.window, hop)
+    windows = cut(blocks, model.window, hop)
     with closing(_batches(model, windows, silences)) as decoded, closing(prefetched(decoded)) as batches:
         for batch, spans, audible in batches:
             scores = np.full((len(batch), len(columns)), np.nan)
@@ -71,7 +76,7 @@ class _Follower:
 
 
 def _batches(
-    model: Model, windows: Iterator[tuple[int, np.ndarray]], silences: Silences
+    model: WindowScorer, windows: Iterator[tuple[int, np.ndarray]], silences: Silences
 ) -> Generator[tuple[list[np.ndarray], np.ndarray, list[int]]]:
     """Windows, their spans in seconds, and which of them have sound."""
     while batch := list(islice(windows, chunk_windows(model.window))):

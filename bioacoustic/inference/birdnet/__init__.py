@@ -1,0 +1,1 @@
+"""Detection with BirdNET as its publisher trained it."""

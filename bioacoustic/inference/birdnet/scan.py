@@ -1,0 +1,125 @@
+"""Searching a recording as BirdNET-Analyzer does: every step and species over the threshold is a detection."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from bioacoustic.audio.decode import Channel, probe, stream
+from bioacoustic.audio.scanning import scan
+from bioacoustic.errors import InputError, counted, listing
+from bioacoustic.inference.birdnet.model import BirdNetModel
+from bioacoustic.inference.birdnet.species import (
+    LEAST_OCCURRENCE,
+    WEEKS,
+    SpeciesList,
+    listed_species,
+    occurrence,
+    week_of,
+)
+from bioacoustic.inference.detection.clock import start_time
+from bioacoustic.inference.detection.scan import Hits, Watcher, checked_hop, checked_threshold
+from bioacoustic.inference.detection.window_scores import scored_windows
+from bioacoustic.pipeline.presets import BIRDNET
+
+# BirdNET-Analyzer's defaults.
+THRESHOLD = 0.25
+_SHORTEST_STEP = BIRDNET.sample_rate
+
+
+@dataclass(frozen=True)
+class SpeciesScan:
+    """What to look for with BirdNET. With neither `species` nor `place`, that is every class."""
+
+    threshold: float
+    hop: int
+    """In samples at BirdNET's rate."""
+    channel: Channel
+    species: tuple[str, ...] | None = None
+    place: tuple[float, float] | None = None
+    week: int | None = None
+    """For all recordings. By default each has the week of its own date."""
+
+    @classmethod
+    def plan(
+        cls,
+        model: BirdNetModel,
+        threshold: float | None,
+        hop: float | None,
+        channel: Channel,
+        species: SpeciesList | None,
+        lat: float | None,
+        lon: float | None,
+        week: int | None,
+    ) -> "SpeciesScan":
+        place = None if lat is None or lon is None else (float(lat), float(lon))
+        if not place and (lat, lon, week) != (None, None, None):
+            raise InputError("A place needs both --lat and --lon, and --week needs a place.")
+        if place and species is not None:
+            raise InputError("Give --species or a place (--lat and --lon), not both.")
+        if place and not (abs(place[0]) <= 90 and abs(place[1]) <= 180):
+            raise InputError(f"--lat must be from -90 to 90 and --lon from -180 to 180, not {lat} and {lon}.")
+        if week is not None and week not in range(1, WEEKS + 1):
+            raise InputError(f"--week is {week}, but BirdNET's weeks are 1 to {WEEKS}, four in each month.")
+        if place:  # A missing or damaged location model is refused now.
+            occurrence(BIRDNET.file("places"), *place, week)
+        names = None if species is None else listed_species(species, model.common_names)
+        return cls(
+            checked_threshold(threshold) or THRESHOLD, checked_hop(model, hop), channel, names, place, week
+        )
+
+    def _week(self, recording: Path) -> int | None:
+        return self.week or (week_of(start) if (start := start_time(recording)) else None)
+
+    def classes(self, model: BirdNetModel, recordings: Iterable[Path]) -> list[str]:
+        """Those that are looked for in any of these recordings."""
+        if not self.place:
+            return list(self.species or model.classes)
+        file = BIRDNET.file("places")
+        scores = [occurrence(file, *self.place, week) for week in set(map(self._week, recordings))]
+        return list(compress(model.classes, np.max(scores, axis=0) >= LEAST_OCCURRENCE))
+
+    def notes(self, recordings: Iterable[Path]) -> list[str]:
+        notes = [f"BirdNET's licence is {BIRDNET.licence}, which allows no commercial use."]
+        if not self.place and not self.species:
+            notes.append(
+                "Species of the whole world were looked for. Narrow them with --lat and --lon, or --species."
+            )
+        if self.place and (undated := [path for path in recordings if not self._week(path)]):
+            notes.append(
+                f"{counted(len(undated), 'recording has', 'recordings have')} no date in the name, so the species "
+                f"of the whole year were looked for: {listing(undated, 3)}. To choose a week, give --week."
+            )
+        return notes
+
+
+def scan_species(
+    model: BirdNetModel, path: Path, search: SpeciesScan, advance: Callable[[float], None]
+) -> Hits:
+    """Like `scan_recording`, but only species that were found have windows, and these are not merged."""
+    classes = search.classes(model, [path])
+    kept: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    reached, watcher = 0.0, Watcher(probe(path, search.channel))
+    blocks = stream(path, model.sample_rate, search.channel, watch=watcher.add)
+    with closing(
+        scored_windows(model, path, blocks, watcher.silences, search.hop, classes, steps)
+    ) as batches:
+        for spans, scores in batches:
+            for row, column in zip(*np.nonzero(scores >= search.threshold), strict=True):
+                kept[classes[column]].extend((*spans[row], scores[row, column]))
+            advance(spans[-1, 1] - reached)
+            reached = float(spans[-1, 1])
+    return watcher.hits(kept, search.hop / model.sample_rate, reached, merges=False)
+
+
+def steps(blocks: Iterable[np.ndarray], window: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """A window every hop. The last may be short, and is left out if it is under a second and not the only one."""
+    for start, samples in scan(blocks, window, hop):
+        late = -start % hop  # `scan` moves its last window back, to end with the recording.
+        if not late or len(samples) - late >= _SHORTEST_STEP:
+            yield start + late, samples[late:]
