@@ -176,24 +176,8 @@ def detect(
 ) -> None:
     """Find calls in long recordings."""
     models, audio = _split_models(model, audio)
-    _finish(
-        bioacoustic.detect(
-            models,
-            audio,
-            out,
-            format,
-            threshold,
-            hop,
-            save_clips,
-            workers,
-            cluster,
-            _channel(channel),
-            species,
-            lat,
-            lon,
-            week,
-        )
-    )
+    options = format, threshold, hop, save_clips, workers, cluster, _channel(channel)
+    _finish(bioacoustic.detect(models, audio, out, *options, species=species, lat=lat, lon=lon, week=week))
 
 
 @app.command()

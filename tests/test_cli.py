@@ -98,3 +98,17 @@ def test_a_channel_is_a_number_from_1_or_mean(command, monkeypatch):
     for text in ("0", "-1", "1.5", "left"):
         with pytest.raises(bioacoustic.InputError, match=f"channel is '{text}'"):
             passed(text)
+
+
+def test_a_place_may_be_south_and_west(monkeypatch):
+    monkeypatch.setattr(bioacoustic, "detect", function := Mock(return_value=Mock(failed={})))
+    cli.app(
+        ["detect", "birdnet", "audio", "--out", "out", "--lat", "-3", "--lon", "-60"], standalone_mode=False
+    )
+    assert function.call_args.kwargs == {"species": None, "lat": -3, "lon": -60, "week": None}
+
+
+def test_download_takes_a_local_copy(monkeypatch):
+    monkeypatch.setattr(bioacoustic, "download", function := Mock())
+    cli.app(["download", "birdnet", "--from", "copy.zip"], standalone_mode=False)
+    assert list(map(str, function.call_args.args)) == ["birdnet", "None", "copy.zip"]

@@ -58,7 +58,9 @@ def test_each_step_and_species_is_a_row_with_the_score_that_litert_gives(tmp_pat
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/detections.csv"), events, check_dtype=False)
     raven = tmp_path / "out/a.detections.selections.txt"
     assert pd.read_csv(raven, sep="\t")["Common Name"].tolist() == events["common_name"].tolist()
-    assert sorted(read_annotations(raven)["label"]) == sorted(events["label"])
+    assert sorted(read_annotations(raven.rename(tmp_path / "a.checked.txt"))["label"]) == sorted(
+        events["label"]
+    )
     assert {clip.parent.name for clip in tmp_path.glob("out/clips/*/*.wav")} == set(events["label"])
 
 

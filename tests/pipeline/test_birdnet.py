@@ -3,7 +3,7 @@ import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
 
-from bioacoustic import Context, InputError, registry
+from bioacoustic import Context, InputError, check_component, registry
 from bioacoustic.models.export import _failure
 from bioacoustic.pipeline.padding import full, pad, unpad
 
@@ -69,6 +69,10 @@ def test_fine_tuning_starts_from_birdnet_and_leaves_the_cached_part_alone(traina
     torch.optim.SGD(tuned.parameters(), 1e-3).step()
     assert all(weight.grad.any() for weight in tuned.parameters() if weight.requires_grad)
     assert tuned.frozen_state() == before
+
+
+def test_it_keeps_the_contract():
+    check_component("encoder", "birdnet", Context(2000, 256, 10, 1000, classes=2), output=2, slow="auto")
 
 
 def test_a_saved_encoder_needs_no_installation(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from bioacoustic.pipeline.encoders.birdnet_layers import Conv, Mel
 
@@ -19,8 +18,9 @@ def fuse(module: nn.Module) -> None:
     for name, child in module.named_children():
         if isinstance(child, Conv):
             setattr(module, name, _FusedConv(child))
-        elif isinstance(child, Mel) and name == "low":
-            setattr(module, name, _LowRankMel(child))
+        elif isinstance(child, Mel):
+            kernels = _low_rank(child.kernel) if name == "low" else [child.kernel]
+            setattr(module, name, _FusedMel(child, kernels))
         else:
             fuse(child)
 
@@ -43,17 +43,26 @@ class _FusedConv(nn.Module):
         )
 
 
-class _LowRankMel(Mel):
-    """Reduces each hop to a few numbers first, which saves two thirds of the work."""
+class _FusedMel(Mel):
+    """A spectrogram that applies these kernels in turn."""
 
-    def __init__(self, mel: Mel) -> None:
+    def __init__(self, mel: Mel, kernels: list[Tensor]) -> None:
         super().__init__(mel.size, mel.hop)
         self.load_state_dict(mel.state_dict())
-        rows = mel.kernel.permute(0, 2, 3, 1).double()
-        flat = rows.flatten(0, 2)
-        basis = torch.linalg.eigh(flat.T @ flat).eigenvectors[:, -_LOW_RANK:]
-        self.basis = basis.T[..., None, None].float().contiguous()
-        self.kernel = (rows @ basis).float().permute(0, 3, 1, 2)
+        self.convolutions = nn.Sequential()
+        for kernel in kernels:
+            outputs, inputs, _, taps = kernel.shape
+            conv = Conv(inputs, outputs, size=(1, taps))
+            conv.weight.copy_(kernel)
+            self.convolutions.append(_FusedConv(conv))
 
     def project(self, hops: Tensor) -> Tensor:
-        return super().project(functional.conv2d(hops, self.basis))
+        return self.convolutions(hops)
+
+
+def _low_rank(kernel: Tensor) -> list[Tensor]:
+    """Two kernels that do the same in a third of the work. The first reduces each hop to a few numbers."""
+    rows = kernel.permute(0, 2, 3, 1).double()
+    flat = rows.flatten(0, 2)
+    basis = torch.linalg.eigh(flat.T @ flat).eigenvectors[:, -_LOW_RANK:]
+    return [basis.T[..., None, None], (rows @ basis).permute(0, 3, 1, 2)]

@@ -51,11 +51,12 @@ class BirdNetModel:
             f"{self.band[1]:,g} Hz. It may miss species with high calls."
         )
 
+    @torch.inference_mode()
     def score_windows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
         """`[windows, species]` probabilities. A short window is followed by zeros."""
         trunk, classifier, device = _network(self._weights, self.fingerprint)
 
-        @torch.inference_mode()
+        @torch.inference_mode()  # The mode belongs to a thread.
         def embed(rows: np.ndarray) -> Tensor:
             pieces = np.zeros((len(rows), SAMPLES), np.float32)
             for piece, row in zip(pieces, rows, strict=True):
@@ -66,8 +67,7 @@ class BirdNetModel:
         count = min(lanes * -(-len(windows) // (lanes * size)), len(windows))
         embeddings = in_lanes(embed, np.array_split(np.arange(len(windows)), count), lanes)
         # The classifier's weights are large, so they are read once for all batches.
-        (logits,) = in_lanes(torch.inference_mode()(classifier), [torch.cat(embeddings)], lanes)
-        return logits.flatten(1).sigmoid().cpu().numpy()
+        return classifier(torch.cat(embeddings)).flatten(1).sigmoid().cpu().numpy()
 
 
 @lru_cache(maxsize=1)
