@@ -46,7 +46,9 @@ def _csv(table: pd.DataFrame) -> bytes:
 def _from_csv(content: bytes, like: pd.DataFrame) -> pd.DataFrame:
     cells = pd.read_csv(io.BytesIO(content), dtype=str, keep_default_na=False).set_axis(like.columns, axis=1)
     numbers = cells[like.select_dtypes("number").columns].replace("", "nan").astype(np.float32)
-    return pd.concat([cells.drop(columns=numbers.columns).map(from_text_cell), numbers], axis=1)
+    marks = cells[like.select_dtypes("bool").columns] == "True"
+    texts = cells.drop(columns=[*numbers, *marks]).map(from_text_cell)
+    return pd.concat([texts, numbers, marks], axis=1)[like.columns]
 
 
 def _npz(table: pd.DataFrame) -> bytes:

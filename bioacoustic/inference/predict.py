@@ -18,7 +18,7 @@ from bioacoustic.inference.clips import run_clips
 from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer
 from bioacoustic.inference.file_tables import write_table
 from bioacoustic.metrics.predictions import score_table
-from bioacoustic.models.model import ModelSource, load_model
+from bioacoustic.models.model import Model, ModelSource, load_model
 from bioacoustic.storage import check_writable, csv_text, digest
 from bioacoustic.tasks.choose import task_for
 
@@ -50,9 +50,9 @@ class FileTable:
 def predict(
     model: ModelSources, audio: Audio, out: str | Path | None = None, channel: decode.Channel | None = None
 ) -> FileTable:
-    """Classify files and folders of clips: `file`, `predicted` and a score per class, also written to `out`.
+    """Classify files and folders of clips: `file`, `predicted`, a score per class and `unfamiliar`.
 
-    A list of models is an ensemble.
+    The table is also written to `out`. A list of models is an ensemble.
     """
     target = _target(out, (".csv",))
     scorer = load_scorer(model)
@@ -61,16 +61,25 @@ def predict(
 
     def score(clips: Sequence[Windows]) -> np.ndarray:
         lengths.extend(map(len, clips))
-        return scorer.score_clips(clips)
+        if isinstance(scorer, Model):
+            return np.column_stack(scorer.assess_clips(clips))
+        return np.column_stack([scorer.score_clips(clips), np.full(len(clips), np.nan)])
 
-    files, scores, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes))
+    files, values, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes) + 1)
+    scores, unfamiliar = values[:, :-1], values[:, -1] > 0
+    if unfamiliar.any():
+        notes.append(
+            f"{unfamiliar.sum():,} of {counted(len(files), 'file')} marked unfamiliar: far from all that the "
+            "model trained on. Listen before you trust those answers."
+        )
     if scorer.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
         notes.append(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."
         )
     decided = task_for(scorer.data).decide(scores, scorer.thresholds) & ~np.isnan(scores)
-    table = score_table(scorer.classes, scores, decided)
+    marks = isinstance(scorer, Model) and scorer.familiar is not None
+    table = score_table(scorer.classes, scores, decided, unfamiliar if marks else None)
     table.insert(0, "file", files)
     return _finish(FileTable(table, failed, notes, target), "predict", scorer, channel)
 

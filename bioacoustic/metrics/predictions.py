@@ -9,6 +9,7 @@ import pandas as pd
 from bioacoustic.data.clips import joined_labels
 
 FIXED_COLUMNS = ("file", "start", "end", "label", "predicted", "fold", "unit", "weight")
+UNFAMILIAR = "unfamiliar"
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,22 @@ class Predictions:
         return frame
 
 
-def score_table(classes: Sequence[str], scores: np.ndarray, decided: np.ndarray) -> pd.DataFrame:
-    """`predicted`, and a column of scores for each class."""
-    table = pd.DataFrame(scores, columns=score_columns(classes))
+def score_table(
+    classes: Sequence[str], scores: np.ndarray, decided: np.ndarray, unfamiliar: np.ndarray | None = None
+) -> pd.DataFrame:
+    """`predicted`, a column of scores for each class, and `unfamiliar` if it is given."""
+    marks = {} if unfamiliar is None else {UNFAMILIAR: unfamiliar}
+    table = pd.DataFrame(scores, columns=score_columns(classes, (*FIXED_COLUMNS, *marks))).assign(**marks)
     table.insert(0, "predicted", joined_labels(classes, decided))
     return table
 
 
-def score_columns(classes: Sequence[str]) -> list[str]:
+def score_columns(classes: Sequence[str], others: Sequence[str] = FIXED_COLUMNS) -> list[str]:
     """A class's column has its name, unless another column of a predictions table has it."""
-    taken = {*FIXED_COLUMNS, *classes}
+    taken = {*others, *classes}
     columns = []
     for name in classes:
-        if name in FIXED_COLUMNS:
+        if name in others:
             while name in taken:
                 name = f"score_{name}"
         columns.append(name)

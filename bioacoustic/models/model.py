@@ -1,6 +1,6 @@
-"""A fitted model, and its folder: model.json and weights.safetensors. Nothing in it is ever run as code."""
+"""A fitted model, and its folder of JSON and safetensors files. Nothing in it is ever run as code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -20,17 +20,19 @@ from bioacoustic.data.defaults import check_audio_settings
 from bioacoustic.errors import InputError
 from bioacoustic.models.devices import choose_device
 from bioacoustic.models.embedder import audio_context
+from bioacoustic.models.familiar import Familiar, pooled_features, spectrum_shape
 from bioacoustic.models.network import Network
 from bioacoustic.models.plugins import note_changed_plugins, plugin_code, save_plugin_code
 from bioacoustic.pipeline.base import weights_digest
 from bioacoustic.pipeline.estimator import Estimator
+from bioacoustic.pipeline.padding import Padded
 from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
 from bioacoustic.storage import digest, read_json, write_bytes, write_json
 
 MODEL_FORMAT = 2
 AUDIO_SETTINGS = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips")
 """The data settings that a network is built for."""
-_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_DESCRIPTION, _WEIGHTS, _FAMILIAR = "model.json", "weights.safetensors", "familiar.safetensors"
 
 
 class _Pipeline(Section):
@@ -48,6 +50,8 @@ class Description(Section):
     data: DataSettings
     pipeline: _Pipeline
     trims_silence: bool = False
+    familiar: str | None = None
+    """The checksum of familiar.safetensors, if the model has one."""
 
 
 def _finite(values: torch.Tensor) -> torch.Tensor:
@@ -65,6 +69,8 @@ class Model:
     thresholds: np.ndarray = field(repr=False)
     trims_silence: bool = field(default=True, repr=False)
     """Models of format 1 were fitted on clips with their digital silence, and are given it."""
+    familiar: Familiar | None = field(default=None, repr=False)
+    """What it trained on. Without this, no sound is marked as unfamiliar."""
 
     @property
     def multilabel(self) -> bool:
@@ -129,11 +135,42 @@ class Model:
     @torch.inference_mode()
     def score_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """`[clips, classes]` probabilities, each pooled over the clip's windows."""
-        logits = self.network.classifier(
-            self.network.embed_windows([window for clip in clips for window in clip])
-        )
-        pooled = self.network.task.pool(_finite(logits), [len(clip) for clip in clips])
-        return self.network.calibrated(pooled).cpu().numpy()
+        return self._scores(self.network.embed_windows([window for clip in clips for window in clip]), clips)
+
+    def _scores(self, embeddings: torch.Tensor, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+        logits = _finite(self.network.classifier(embeddings))
+        return self.network.calibrated(self.network.task.pool(logits, list(map(len, clips)))).cpu().numpy()
+
+    def assess_windows(
+        self, windows: Sequence[np.ndarray], least: np.ndarray | float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.assess_clips([[trim_silence(w) if self.trims_silence else w] for w in windows], least)
+
+    @torch.inference_mode()
+    def assess_clips(
+        self, clips: Sequence[Sequence[np.ndarray]], least: np.ndarray | float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What `score_clips` gives, and each clip's novelty: above 0, it is unfamiliar.
+
+        Novelty is NaN without `familiar`. To save time, it is also NaN where no class scores its `least`.
+        """
+        network, familiar, novelty = self.network, self.familiar, np.full(len(clips), np.nan)
+        if familiar is None:
+            return self.score_clips(clips), novelty
+
+        def compute(waves: Padded) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+            streams = network.forward_frozen(waves)
+            features = pooled_features(streams).cpu()[:, familiar.columns]
+            return zip(network.embed(streams), features, strict=True)
+
+        windows, counts = [window for clip in clips for window in clip], np.array(list(map(len, clips)))
+        embeddings, features = map(torch.stack, zip(*network.map_windows(compute, windows), strict=True))
+        scores = self._scores(embeddings, clips)
+        if (wanted := (scores >= least).any(axis=1)).any():
+            places = np.flatnonzero(wanted.repeat(counts))
+            spectra = np.array([spectrum_shape(windows[place], network.context) for place in places])
+            novelty[wanted] = familiar.novelty(features[places], torch.from_numpy(spectra), counts[wanted])
+        return scores, novelty
 
     def embed_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """`[clips, width]`: what the classifier is given, averaged over each clip's windows."""
@@ -149,12 +186,14 @@ class Model:
             "data": self.data.model_dump(mode="json", exclude={"path", "audio"}),
             "pipeline": self.network.specs,
             "trims_silence": self.trims_silence,
-        }
+        } | ({"familiar": self.familiar.checksum} if self.familiar else {})
 
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
         state = {name: value.cpu().contiguous().clone() for name, value in self.network.state_dict().items()}
         write_bytes(folder / _WEIGHTS, safetensors.torch.save(state))
+        if self.familiar:
+            write_bytes(folder / _FAMILIAR, self.familiar.to_bytes())
         self.network.save_files(folder)
         save_plugin_code(self.network, folder)
         write_json(folder / _DESCRIPTION, self._description())  # Last: it marks the model as whole.
@@ -196,6 +235,7 @@ def load_model(source: ModelSource) -> Model:
         description.data,
         np.array(description.thresholds),
         description.trims_silence,
+        Familiar.load(folder / _FAMILIAR, description.familiar) if description.familiar else None,
     )
 
 

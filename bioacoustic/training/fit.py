@@ -27,6 +27,7 @@ from bioacoustic.runs.run import RunResult, load_run, save_run
 from bioacoustic.storage import digest
 from bioacoustic.training.cross_validation import OutOfFold, Workspace, compute_features, cross_validate
 from bioacoustic.training.dataset import Dataset, load_dataset, with_settings
+from bioacoustic.training.familiar import Sample, fit_familiar
 from bioacoustic.training.features import Features
 from bioacoustic.training.fit_fold import Observers, fit_fold
 from bioacoustic.training.fold import Fold
@@ -91,13 +92,17 @@ def fit_recipe(
         inspection = Inspection.of(network, recipe, dataset)
         if writes:
             _announce(recipe, dataset, inspection, folder)
+        sample = None
+        if recipe.train.final_model and not recipe.train.fast_dev_run:
+            sample = Sample.of(dataset, dataset.folds.final, network.context, recipe.train.cache)
         features = Features(network, dataset, recipe.train.cache)
 
         repeats = [cross_validate(recipe, dataset, features, workspace)]
         repeats += [_repeat(recipe, dataset, workspace, number) for number in range(1, recipe.split.repeats)]
         model = None
-        if recipe.train.final_model and not recipe.train.fast_dev_run:
-            model = _final_model(Fold(recipe, dataset, features, None, repeats[0].final_choices()), workspace)
+        if sample:
+            final = Fold(recipe, dataset, features, None, repeats[0].final_choices())
+            model = _final_model(final, sample, workspace)
         if not writes:
             raise SystemExit(0)
 
@@ -119,11 +124,13 @@ def _repeat(recipe: Recipe, dataset: Dataset, workspace: Workspace, number: int)
     return cross_validate(recipe, dataset, compute_features(recipe, dataset), workspace, number)
 
 
-def _final_model(fold: Fold, workspace: Workspace) -> Model:
+def _final_model(fold: Fold, sample: Sample, workspace: Workspace) -> Model:
     with console.progress("Final model", None):
         network, choices, _ = fit_fold(fold, workspace.work / "final", workspace.folder, workspace.observers)
         clip_logits(network, fold.features, fold.train[:32])  # Refuses a model that has diverged.
-    return Model(network, fold.dataset.clips.classes, fold.recipe.data, np.array(choices.thresholds))
+        familiar = fit_familiar(fold.dataset, fold.features, sample)
+    classes, thresholds = fold.dataset.clips.classes, np.array(choices.thresholds)
+    return Model(network, classes, fold.recipe.data, thresholds, familiar=familiar)
 
 
 def _finished_run(folder: Path, recipe: Recipe) -> RunResult:

@@ -25,6 +25,7 @@ from bioacoustic.training import steps
 from bioacoustic.training.batches import Batch
 from bioacoustic.training.datamodule import KFoldDataModule
 from bioacoustic.training.estimators import EstimatorFitter
+from bioacoustic.training.familiar import Sample, fit_familiar
 from bioacoustic.training.fold import Choices, Fold
 from bioacoustic.training.networks import build_network, initial_network, seeded
 from bioacoustic.training.optimizers import configure_optimizers
@@ -101,9 +102,17 @@ class RecipeModule(lightning.LightningModule):
         return self.network(full(waves) if lengths is None else Padded(waves, lengths))
 
     def to_model(self) -> Model:
-        """A copy of the model, to save or to give to `predict`, `detect` and `export`."""
+        """A copy of the model, to save or to give to `predict`, `detect` and `export`.
+
+        It marks unfamiliar sounds only if the module has its data.
+        """
         thresholds = np.array(self._finish().thresholds)
-        return Model(copy.deepcopy(self.network).eval(), self.classes, self.recipe.data, thresholds)
+        model = Model(copy.deepcopy(self.network).eval(), self.classes, self.recipe.data, thresholds)
+        if data := self._find_data():
+            fold = data.fold
+            sample = Sample.of(fold.dataset, fold.train, self.network.context, fold.recipe.train.cache)
+            model.familiar = fit_familiar(fold.dataset, fold.features, sample)
+        return model
 
     # Steps
 
