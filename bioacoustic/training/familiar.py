@@ -54,7 +54,7 @@ class Sample:
             windows = clip_windows(*dataset.reader.read(row), context.sample_rate, context.window)
             count = min(len(windows), MOST_OF_A_CLIP)
             places = (2 * np.arange(count) + 1) * len(windows) // (2 * count)
-            return [(row, place, spectrum_shape(windows[place], context)) for place in places]
+            return [(row, place, spectrum_shape(windows[place], context)) for place in places.tolist()]
 
         with ThreadPoolExecutor(4) as pool:
             measured = [window for clip in pool.map(measure, rows) for window in clip]
@@ -96,10 +96,10 @@ def calibrated(
     clips, groups = np.unique(rows), torch.tensor(units[rows])
     distances = np.full((len(rows), len(views)), np.nan)
     for _, held_clips in inner_folds(targets[clips], units[clips], FOLDS, seed=0):
-        held = np.isin(rows, clips[held_clips])
+        held = torch.from_numpy(np.isin(rows, clips[held_clips]))
         for place, view in enumerate(views):
             others = Neighbours.of(view[~held], groups[~held], LOCAL[place])
-            distances[held, place] = others.distance(view[held]).numpy()
+            distances[held.numpy(), place] = others.distance(view[held]).numpy()
     tested = ~np.isnan(distances[:, 0])
     rows, distances = rows[tested], distances[tested]
     if len(np.unique(rows)) < 2:

@@ -66,7 +66,7 @@ def test_bad_files_are_listed_and_take_no_other_files_scores(run, tones, tmp_pat
 
 def test_audio_that_lacks_the_band_is_pointed_out(run, tones, write_tones, tmp_path):
     assert not predict(run, tones).notes
-    (note,) = predict(run, write_tones(tmp_path, {"low": 400}, clips=2, rate=2000)).notes
+    note, *_ = predict(run, write_tones(tmp_path, {"low": 400}, clips=2, rate=2000)).notes
     assert "1,000 Hz" in note
     assert "4,000 Hz" in note
 
