@@ -67,15 +67,15 @@ def predict(
 
     files, values, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes) + 1)
     scores, unfamiliar = values[:, :-1], values[:, -1] > 0
-    if unfamiliar.any():
-        notes.append(
-            f"{unfamiliar.sum():,} of {counted(len(files), 'file')} marked unfamiliar: far from all that the "
-            "model trained on. Listen before you trust those answers."
-        )
     if scorer.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
         notes.append(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."
+        )
+    if unfamiliar.any():
+        notes.append(
+            f"{unfamiliar.sum():,} of {counted(len(files), 'file')} marked unfamiliar: far from all that the "
+            "model trained on. Listen before you trust those answers."
         )
     decided = task_for(scorer.data).decide(scores, scorer.thresholds) & ~np.isnan(scores)
     marks = isinstance(scorer, Model) and scorer.familiar is not None
