@@ -29,6 +29,7 @@ from bioacoustic.inference.detection.tables import audacity_text, output_names, 
 from bioacoustic.inference.ensemble import ModelSources, Scorer, is_birdnet, listed, load_scorer
 from bioacoustic.interrupts import interruptible
 from bioacoustic.memory import keep_freed_memory
+from bioacoustic.metrics.predictions import UNFAMILIAR
 from bioacoustic.models.model import Model, ModelSource
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import csv_text, digest, real_path, write_bytes
@@ -42,7 +43,8 @@ class Detections:
     events: pd.DataFrame
     """`file`, `start`, `end`, `label`, `score`, and `time` if any file's name gives a clock time.
 
-    BirdNET's also have `common_name`. These are of the recordings that were given. `detections.csv` also holds
+    BirdNET's also have `common_name`, and a fitted model's `unfamiliar`.
+    These are of the recordings that were given. `detections.csv` also holds
     those of earlier runs.
     """
     thresholds: dict[str, float]
@@ -223,6 +225,9 @@ def _event_table(entries: list[Entry], common_names: dict[str, str]) -> pd.DataF
     if clocks := {file: start for file, _ in results if (start := start_time(Path(file)))}:
         began = pd.to_datetime(events["file"].map(clocks.get))
         events["time"] = (began + pd.to_timedelta(events["start"], unit="s")).dt.round("ms")
+    if any(result.unfamiliar is not None for _, result in results):
+        marks = [mark for _, result in results for mark in result.unfamiliar or []]
+        events[UNFAMILIAR] = pd.Series(marks, dtype=bool)
     return events
 
 
@@ -277,6 +282,12 @@ def _cautions(
         notes += scan.notes(done)
     elif not isinstance(model, BirdNetModel):
         notes += _class_cautions(model, scan, done)
+    marks = [mark for result in done.values() for mark in result.unfamiliar or []]
+    if any(marks):
+        notes.append(
+            f"{sum(marks):,} of {counted(len(marks), 'detection')} marked unfamiliar: far from all that the "
+            "model trained on. Listen before you count those."
+        )
     notes += fault_notes({path: result.info for path, result in done.items()})
     if silent := [path for path, result in done.items() if result.silences]:
         notes.append(

@@ -69,6 +69,13 @@ class Ensemble:
         by_member = zip(*(cast(_MemberWindows, clip).each for clip in clips), strict=True)
         return self._mean([m.score_clips(own) for m, own in zip(self.members, by_member, strict=True)])
 
+    def assess_clips(self, clips: Sequence[Windows]) -> tuple[np.ndarray, np.ndarray]:
+        """What `score_clips` gives, and the mean novelty from the members that have one."""
+        by_member = zip(*(cast(_MemberWindows, clip).each for clip in clips), strict=True)
+        assessed = [m.assess_clips(own) for m, own in zip(self.members, by_member, strict=True)]
+        scores, novelty = zip(*assessed, strict=True)
+        return self._mean(scores), mean_novelty(novelty)
+
     def _mean(self, values: Sequence[np.ndarray]) -> np.ndarray:
         """The mean of one array for each member, whose last axis is that member's classes."""
         aligned = [
@@ -97,6 +104,15 @@ class WindowScorer(Protocol):
 
 def members_of(scorer: Scorer) -> list[Model]:
     return scorer.members if isinstance(scorer, Ensemble) else [scorer]
+
+
+def marks_unfamiliar(scorer: Scorer) -> bool:
+    return any(isinstance(model, Model) and model.familiar for model in members_of(scorer))
+
+
+def mean_novelty(each: Sequence[np.ndarray]) -> np.ndarray:
+    """The mean over the members that give a number, or NaN where none does."""
+    return np.ma.masked_invalid(each).mean(axis=0).filled(np.nan)
 
 
 def columns_of(model: WindowScorer, classes: Iterable[str]) -> list[int]:

@@ -15,10 +15,10 @@ from bioacoustic.audio.windows import Windows
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.inference.clips import run_clips
-from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer
+from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer, marks_unfamiliar
 from bioacoustic.inference.file_tables import write_table
 from bioacoustic.metrics.predictions import score_table
-from bioacoustic.models.model import Model, ModelSource, load_model
+from bioacoustic.models.model import ModelSource, load_model
 from bioacoustic.storage import check_writable, csv_text, digest
 from bioacoustic.tasks.choose import task_for
 
@@ -61,9 +61,7 @@ def predict(
 
     def score(clips: Sequence[Windows]) -> np.ndarray:
         lengths.extend(map(len, clips))
-        if isinstance(scorer, Model):
-            return np.column_stack(scorer.assess_clips(clips))
-        return np.column_stack([scorer.score_clips(clips), np.full(len(clips), np.nan)])
+        return np.column_stack(scorer.assess_clips(clips))
 
     files, values, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes) + 1)
     scores, unfamiliar = values[:, :-1], values[:, -1] > 0
@@ -78,8 +76,7 @@ def predict(
             "model trained on. Listen before you trust those answers."
         )
     decided = task_for(scorer.data).decide(scores, scorer.thresholds) & ~np.isnan(scores)
-    marks = isinstance(scorer, Model) and scorer.familiar is not None
-    table = score_table(scorer.classes, scores, decided, unfamiliar if marks else None)
+    table = score_table(scorer.classes, scores, decided, unfamiliar if marks_unfamiliar(scorer) else None)
     table.insert(0, "file", files)
     return _finish(FileTable(table, failed, notes, target), "predict", scorer, channel)
 

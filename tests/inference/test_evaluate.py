@@ -79,4 +79,4 @@ def test_predict_points_to_detect_for_a_detector_on_long_files(fitted_with, tone
     soundfile.write(tmp_path / "long.wav", np.random.default_rng(0).normal(0, 0.1, 80_000), 8000)
     assert "bioacoustic detect" in predict(fitted_with(task="detect"), tmp_path).notes[0]
     assert not predict(fitted_with(task="detect"), tones / "low").notes
-    assert not predict(fitted_with(), tmp_path).notes
+    assert not any("bioacoustic detect" in note for note in predict(fitted_with(), tmp_path).notes)

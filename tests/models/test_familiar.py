@@ -10,7 +10,16 @@ import soundfile
 import torch
 from sklearn.neighbors import NearestNeighbors
 
-from bioacoustic import InputError, KFoldDataModule, RecipeModule, fit, load_model, load_recipe, predict
+from bioacoustic import (
+    InputError,
+    KFoldDataModule,
+    RecipeModule,
+    detect,
+    fit,
+    load_model,
+    load_recipe,
+    predict,
+)
 from bioacoustic.models.familiar import Neighbours, spectrum_shape
 from bioacoustic.pipeline.base import Context
 from bioacoustic.training import familiar
@@ -48,6 +57,21 @@ def test_predict_marks_a_new_kind_of_sound_in_its_last_column(run, clips):
     *known, buzz, silence = marks = result.table["unfamiliar"]
     assert sum(known) <= 2 and buzz and not silence
     assert any(f"{sum(marks)} of 22 files marked unfamiliar" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_detect_and_ensembles_mark_the_same_sounds(run, clips, tmp_path, members):
+    models = [run] * members
+    assert predict(models, clips).table["unfamiliar"].equals(predict(run, clips).table["unfamiliar"])
+    call, rate = soundfile.read(clips[0] / "0.wav")
+    buzz = soundfile.read(clips[2])[0]
+    soundfile.write(tmp_path / "a.wav", np.concatenate([call, np.zeros(3 * rate), buzz]), rate)
+    for _ in range(2):  # The second is read back from the first.
+        result = detect(models, tmp_path / "a.wav", tmp_path / "out", threshold=0.5)
+        table = pd.read_csv(tmp_path / "out" / "detections.csv")
+        assert table.columns[-1] == "unfamiliar" and not table["unfamiliar"][0]
+        assert table["unfamiliar"].iloc[-1] and result.events["unfamiliar"].equals(table["unfamiliar"])
+        assert any(f"{table['unfamiliar'].sum()} of {len(table)} detections" in note for note in result.notes)
 
 
 def test_marks_survive_in_a_table_that_is_added_to(run, clips, tmp_path):

@@ -109,7 +109,7 @@ def scan_species(
     with closing(
         scored_windows(model, path, blocks, watcher.silences, search.hop, classes, steps)
     ) as batches:
-        for spans, scores in batches:
+        for spans, scores, _ in batches:
             for row, column in zip(*np.nonzero(scores >= search.threshold), strict=True):
                 kept[classes[column]].extend((*spans[row], scores[row, column]))
             advance(spans[-1, 1] - reached)

@@ -37,6 +37,8 @@ class Searched:
     """A checksum of its samples."""
     opening: int
     """A checksum of its first samples."""
+    unfamiliar: list[bool] | None = None
+    """A mark for each of `events`, from its best window, if the model can tell."""
 
     @property
     def sound_seconds(self) -> float:
@@ -84,12 +86,14 @@ class Job:
             return str(error)
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
-        events = [
-            (round(event.start, 4), round(event.end, 4), label, round(event.score, 4))
+        found = sorted(
+            ((round(event.start, 4), round(event.end, 4), label, round(event.score, 4)), label, event.peak)
             for label in hits.windows
             for event in hits.events(label)
-        ]
-        result = Searched(sorted(events), info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data))
+        )
+        events = [row for row, _, _ in found]
+        marks = [bool(hits.unfamiliar[label][peak]) for _, label, peak in found] if hits.unfamiliar else None
+        result = Searched(events, info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data), marks)
         saved = asdict(result)
         write_json(self._saved, {"key": digest(_VERSION, saved), "result": saved})
         return result

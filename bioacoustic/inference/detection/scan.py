@@ -4,7 +4,7 @@ import zlib
 from array import array
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from bioacoustic.data.clips import is_background_name
 from bioacoustic.data.defaults import checked_channel
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.window_scores import averaged, scored_windows
-from bioacoustic.inference.ensemble import Scorer, WindowScorer, members_of
+from bioacoustic.inference.ensemble import Scorer, WindowScorer, marks_unfamiliar, members_of
 from bioacoustic.tasks.merge import Event, merge_windows
 
 
@@ -77,6 +77,8 @@ class Hits:
     """A checksum of the samples, which does not change with the file's name or metadata."""
     merges: bool = True
     """Whether neighbouring windows are one event."""
+    unfamiliar: dict[str, np.ndarray] | None = None
+    """A mark for each row of `windows`, if the model can tell."""
 
     @property
     def sound_seconds(self) -> float:
@@ -119,19 +121,26 @@ def scan_recording(
     leader, *others = members_of(model)
     classes = list(scan.thresholds)
     kept = {name: array("d") for name in classes}
+    marks = {name: bytearray() for name in classes}
     reached, watcher = 0.0, Watcher(probe(path, scan.channel))
     blocks = stream(path, leader.sample_rate, scan.channel, watch=watcher.add)
-    streams = [scored_windows(leader, path, blocks, watcher.silences, scan.hop, classes)]
+    streams = [
+        scored_windows(leader, path, blocks, watcher.silences, scan.hop, classes, thresholds=scan.thresholds)
+    ]
     for member in others:  # Each has its own rate and window, and overlaps its windows as the leader does.
         own = Silences(watcher.info.sample_rate)
         blocks = stream(path, member.sample_rate, scan.channel, watch=own.add)
         hop = max(1, round(member.window * scan.hop / leader.window))
-        streams.append(scored_windows(member, path, blocks, own, hop, classes))
+        streams.append(scored_windows(member, path, blocks, own, hop, classes, thresholds=scan.thresholds))
     with ExitStack() as stack:
-        for spans, scores in averaged(*(stack.enter_context(closing(each)) for each in streams)):
+        for spans, scores, novelty in averaged(*(stack.enter_context(closing(each)) for each in streams)):
             for name, column in zip(classes, scores.T, strict=True):
                 passed = column >= scan.thresholds[name]
                 kept[name].frombytes(np.column_stack([spans[passed], column[passed]]).tobytes())
+                marks[name] += (novelty[passed] > 0).tobytes()
             advance(spans[-1, 1] - reached)
             reached = float(spans[-1, 1])
-    return watcher.hits(kept, scan.hop / leader.sample_rate, reached)
+    hits = watcher.hits(kept, scan.hop / leader.sample_rate, reached)
+    if not marks_unfamiliar(model):
+        return hits
+    return replace(hits, unfamiliar={name: np.array(own, bool) for name, own in marks.items()})
