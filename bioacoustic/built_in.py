@@ -11,6 +11,7 @@ from bioacoustic.pipeline.encoders import (  # noqa: F401
     identity,
     onnx_file,
     parallel,
+    perch,
     vit,
 )
 from bioacoustic.pipeline.frontends import mel, mfcc, scalogram, waveform  # noqa: F401

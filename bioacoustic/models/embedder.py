@@ -15,6 +15,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.models.lanes import in_lanes, lanes_available
 from bioacoustic.pipeline.base import Component, Context
 from bioacoustic.pipeline.chain import Chain
+from bioacoustic.pipeline.encoders.birdnet import BirdNet
 from bioacoustic.pipeline.encoders.parallel import Parallel
 from bioacoustic.pipeline.encoders.pretrained import Pretrained
 from bioacoustic.pipeline.padding import Padded, Streams, pad
@@ -108,7 +109,8 @@ class Embedder(Chain):
     def _can_share(self) -> bool:
         """Whether two threads may run the network at once. Others' code has not promised that."""
         return self.device.type == "cpu" and all(
-            origin_of(type(module)) == BUILT_IN and not isinstance(module, Pretrained)
+            origin_of(type(module)) == BUILT_IN
+            and (type(module) is BirdNet or not isinstance(module, Pretrained))
             for module in self.modules()
             if isinstance(module, Component)
         )

@@ -26,6 +26,7 @@ from bioacoustic.models.plugins import note_changed_plugins, plugin_code, save_p
 from bioacoustic.pipeline.base import weights_digest
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.padding import Padded
+from bioacoustic.pipeline.presets import licence_notice
 from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec, HeadSpec
 from bioacoustic.storage import digest, read_json, write_bytes, write_json
 
@@ -33,6 +34,7 @@ MODEL_FORMAT = 2
 AUDIO_SETTINGS = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips")
 """The data settings that a network is built for."""
 _DESCRIPTION, _WEIGHTS, _FAMILIAR = "model.json", "weights.safetensors", "familiar.safetensors"
+_LICENCE = "LICENCE.txt"
 
 
 class _Pipeline(Section):
@@ -196,6 +198,8 @@ class Model:
             write_bytes(folder / _FAMILIAR, self.familiar.to_bytes())
         self.network.save_files(folder)
         save_plugin_code(self.network, folder)
+        if notice := licence_notice(self.network):
+            write_bytes(folder / _LICENCE, f"{notice}\n".encode())
         write_json(folder / _DESCRIPTION, self._description())  # Last: it marks the model as whole.
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import lightning
 import numpy as np
 import pandas as pd
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import InputError, listing
@@ -49,13 +49,14 @@ class KFoldDataModule(lightning.LightningDataModule):
         return self.fold.dataset.clips.table.filter(["file", "start", "end", "label", "group"])
 
     def train_dataloader(self) -> DataLoader:
-        return training_loader(self.fold, self.train_rows)
+        return self._for_trainer(training_loader(self.fold, self.train_rows))
 
     def val_dataloader(self) -> Any:
         if not len(self.val_rows):
             return []
         longest = np.maximum.reduceat(self.fold.features.sizes, self.fold.features.firsts)
-        return scoring_loader(self.fold, self.val_rows[np.argsort(longest[self.val_rows], kind="stable")])
+        rows = self.val_rows[np.argsort(longest[self.val_rows], kind="stable")]
+        return self._for_trainer(scoring_loader(self.fold, rows))
 
     def test_dataloader(self) -> DataLoader:
         if not len(self.test_rows):
@@ -64,6 +65,12 @@ class KFoldDataModule(lightning.LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
+
+    def _for_trainer(self, loader: DataLoader) -> DataLoader:
+        """With `overfit_batches`, Lightning replaces the sampler, so the batches are drawn beforehand."""
+        if not getattr(self.trainer, "overfit_batches", 0):
+            return loader
+        return DataLoader(Subset(loader.dataset, list(loader.sampler)), None, collate_fn=loader.collate_fn)
 
 
 def _load_fold(recipe: Recipe, fold: int | str | None) -> Fold:

@@ -57,7 +57,10 @@ def fit(
     observers = Observers(*(each if isinstance(each, Sequence) else [each] for each in (callbacks, loggers)))
     folder = None if out is None else Path(out).expanduser()
     loaded = load_recipe(recipe, overrides)
-    return fit_recipe(loaded, find_recipe(recipe).stem, folder, observers, workers, cluster)
+    try:
+        return fit_recipe(loaded, find_recipe(recipe).stem, folder, observers, workers, cluster)
+    finally:
+        observers.fresh_callbacks()
 
 
 def fit_recipe(

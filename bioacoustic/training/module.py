@@ -10,6 +10,7 @@ from typing import Any
 import lightning
 import numpy as np
 import torch
+from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -21,6 +22,7 @@ from bioacoustic.models.model import Model
 from bioacoustic.pipeline.augmentations import Augmenter
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.padding import Padded, Streams, full
+from bioacoustic.storage import digest
 from bioacoustic.training import steps
 from bioacoustic.training.batches import Batch
 from bioacoustic.training.datamodule import KFoldDataModule
@@ -28,7 +30,7 @@ from bioacoustic.training.estimators import EstimatorFitter
 from bioacoustic.training.familiar import Sample, fit_familiar
 from bioacoustic.training.fold import Choices, Fold
 from bioacoustic.training.networks import build_network, initial_network, seeded
-from bioacoustic.training.optimizers import configure_optimizers
+from bioacoustic.training.optimizers import configure_optimizers, trainer_epochs
 from bioacoustic.training.scoring import BATCH_WINDOWS
 
 CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
@@ -48,6 +50,8 @@ class RecipeModule(lightning.LightningModule):
         classes: list[str] | None = None,
     ) -> None:
         super().__init__()
+        if not isinstance(recipe, Recipe | dict):
+            raise InputError(f"RecipeModule takes the result of load_recipe, not {recipe!r:.80}.")
         self.recipe, self._data = Recipe.model_validate(recipe), data
         if data:
             self.recipe, self.classes = (
@@ -67,8 +71,10 @@ class RecipeModule(lightning.LightningModule):
         self.save_hyperparameters({"recipe": self.recipe.model_dump(mode="json"), "classes": self.classes})
         self.learning_rate = self.recipe.train.learning_rate
         self.schedule_epochs: int | None = None
-        """The epochs that the schedule spans. Default: the Trainer's `max_epochs`."""
-        self.adapted, self.choices = False, None
+        """The epochs that the schedule spans. Default: those of the Trainer's `max_epochs` or `max_steps`."""
+        self.adapted: str | None = None
+        """A name for the data and fold that the scalers were fitted on."""
+        self.choices = None
         self.curves: dict[str, list[float]] = {}
         with seeded(self.recipe.seed):
             self.loss = registry.create("loss", self.recipe.train.loss, self.network.context)
@@ -77,6 +83,7 @@ class RecipeModule(lightning.LightningModule):
         self._unlogged: list[tuple[Tensor, Tensor, int]] = []
         self._tested: list[tuple[Tensor, Tensor]] = []
         self._frozen_norms: list[tuple[nn.Module, dict[str, Tensor]]] = []
+        self._plateaus: list[ReduceLROnPlateau] = []
         self.cpu().train()
 
     choices: Choices | None
@@ -97,7 +104,7 @@ class RecipeModule(lightning.LightningModule):
 
     def forward(self, waves: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Probabilities `[batch, classes]` for windows `[batch, samples]` at the recipe's sample rate."""
-        if self.stand_in is not None:
+        if self.stand_in is not None or (self.adapted and not self.training and self._find_data()):
             self._finish()
         return self.network(full(waves) if lengths is None else Padded(waves, lengths))
 
@@ -171,6 +178,11 @@ class RecipeModule(lightning.LightningModule):
     # Before and after gradient descent
 
     def setup(self, stage: str) -> None:
+        if self.trainer.precision in ("64-true", "16-true", "bf16-true"):
+            raise InputError(f"Precision {self.trainer.precision} is not supported. Use 32 or a mixed one.")
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        if self.stand_in is not None and any(isinstance(each, WeightAveraging) for each in callbacks):
+            raise InputError("WeightAveraging cannot average an estimator. Set classifier.name=dense.")
         data = self._find_data()
         if data and data.classes != self.classes:
             raise InputError("The module and the data have different classes. See train.init_from.")
@@ -181,12 +193,13 @@ class RecipeModule(lightning.LightningModule):
             )
 
     def on_fit_start(self) -> None:
-        if self.adapted:
-            return
         fold = self._fold()
+        name = digest(fold.dataset.identity(), fold.name)
+        if self.adapted == name:
+            return
         with self._evaluating():
             steps.adapt(self.network, fold)
-            self.adapted = True
+            self.adapted, self.choices = name, None
             if isinstance(self.stand_in, Estimator):
                 self.choices = steps.finish(self.network, fold)
                 validated = copy.deepcopy(self.network)
@@ -214,8 +227,8 @@ class RecipeModule(lightning.LightningModule):
         for name in filter(logged.__contains__, CURVES):
             self.curves.setdefault(name, []).append(float(logged[name]))
         for config in self.trainer.lr_scheduler_configs:
-            if isinstance(config.scheduler, ReduceLROnPlateau):
-                config.scheduler.step(float(logged.get("val_loss", logged["train_loss"])))
+            if isinstance(plateau := config.scheduler, ReduceLROnPlateau) and plateau in self._plateaus:
+                plateau.step(float(logged.get("val_loss", logged["train_loss"])))
         if not self.network.has_gradients:  # A second epoch would change nothing.
             self.trainer.should_stop = True
 
@@ -283,13 +296,16 @@ class RecipeModule(lightning.LightningModule):
     # Optimizers
 
     def configure_optimizers(self) -> Any:
-        epochs = self.schedule_epochs or max(self.trainer.max_epochs or 0, 0) or self.recipe.train.epochs
-        return configure_optimizers(self, self.recipe, self.network.context, self.learning_rate, epochs)
+        epochs = self.schedule_epochs or trainer_epochs(self.trainer) or self.recipe.train.epochs
+        made = configure_optimizers(self, self.recipe, self.network.context, self.learning_rate, epochs)
+        schedulers = [config["scheduler"] for config in made[1]]
+        self._plateaus = [each for each in schedulers if isinstance(each, ReduceLROnPlateau)]
+        return made
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         # Lightning steps a plateau after its checkpoint, so a resumed fit would lose that step.
-        if not isinstance(scheduler, ReduceLROnPlateau):
-            scheduler.step()
+        if scheduler not in self._plateaus:
+            super().lr_scheduler_step(scheduler, metric)
 
     # Checkpoints and copies
 
@@ -306,7 +322,7 @@ class RecipeModule(lightning.LightningModule):
             self.network.classifier._buffers.clear()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_data": None, "_frozen_norms": []}
+        return super().__getstate__() | {"_data": None, "_frozen_norms": [], "_plateaus": []}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A spawned process must load the local plugins before it can unpickle their classes.

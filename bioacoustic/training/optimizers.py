@@ -35,11 +35,19 @@ def configure_optimizers(
     if scheduler := registry.create("scheduler", train.schedule, context).create(optimizer, epochs):
         schedulers.append({"scheduler": scheduler, "monitor": "train_loss"})
     if train.warmup_epochs:
-        trainer = module.trainer
-        trainer.fit_loop.setup_data()
-        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        count = math.ceil(train.warmup_epochs * per_epoch)
+        count = math.ceil(train.warmup_epochs * _steps_in_epoch(module.trainer))
         schedulers.append(
             {"scheduler": LinearLR(optimizer, 1 / (count + 1), total_iters=count), "interval": "step"}
         )
     return [optimizer], schedulers
+
+
+def trainer_epochs(trainer: lightning.Trainer) -> int | None:
+    """The epochs that `max_epochs` and `max_steps` allow, or None if neither is set."""
+    by_steps = math.ceil(trainer.max_steps / _steps_in_epoch(trainer)) if trainer.max_steps > 0 else 0
+    return min((count for count in (trainer.max_epochs or 0, by_steps) if count > 0), default=None)
+
+
+def _steps_in_epoch(trainer: lightning.Trainer) -> int:
+    trainer.fit_loop.setup_data()
+    return math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)

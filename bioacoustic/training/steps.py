@@ -36,11 +36,11 @@ def finish(network: Network, fold: Fold) -> Choices:
             fitter.fit(train, setting)
             return fitter.logits(held)
 
-        choices = fold.choices or _choose(fold, network.classifier.candidates, logits)
+        choices = fold.choices or _choose(fold, network.classifier.stages, logits)
         fitter.fit(fold.train, choices.setting)
     else:
         choices = fold.choices or _choose(
-            fold, [{}], lambda _, held, __: clip_logits(network, fold.features, held)
+            fold, [[{}]], lambda _, held, __: clip_logits(network, fold.features, held)
         )
     network.scale.copy_(torch.tensor(choices.scale))
     network.offset.copy_(torch.tensor(choices.offset))
@@ -49,7 +49,7 @@ def finish(network: Network, fold: Fold) -> Choices:
 
 def _choose(
     fold: Fold,
-    settings: list[dict[str, Any]],
+    stages: list[list[dict[str, Any]]],
     held_out_logits: Callable[[np.ndarray, np.ndarray, dict[str, Any]], np.ndarray],
 ) -> Choices:
     """The setting whose calibrated scores have the least squared error, with its calibration and thresholds."""
@@ -57,16 +57,25 @@ def _choose(
     held = clips.take(np.concatenate([np.zeros(0, int), *(held for _, held in fold.splits)]))
     sizes = None if fold.recipe.train.balance == "none" else clips.targets[fold.train].sum(axis=0)
     _, units = np.unique(held.table["unit"], return_inverse=True)
-    trials, errors = [], []
-    for setting in settings:
+
+    def trial(setting: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each unit's error, the scale, the offset and the scores."""
         parts = [held_out_logits(*split, setting) for split in fold.splits]
         logits = np.concatenate([np.zeros((0, len(clips.classes))), *parts])
         scale, offset = task.calibrate(logits, held, sizes)
         scores = task.probabilities(torch.from_numpy(logits * scale + offset)).numpy()
-        errors.append(np.bincount(units, held.weights * np.square(scores - held.targets).sum(axis=1)))
-        trials.append((setting, scale, offset, scores))
-    setting, scale, offset, scores = trials[one_standard_error_rule(np.array(errors))]
-    return Choices(setting, scale.tolist(), offset.tolist(), task.choose_thresholds(held, scores).tolist())
+        errors = np.bincount(units, held.weights * np.square(scores - held.targets).sum(axis=1))
+        return errors, scale, offset, scores
+
+    chosen = {key: value for stage in stages for key, value in stage[0].items()}
+    best = None
+    for stage in stages:
+        settings = [chosen | changes for changes in stage]
+        trials = [best if best and setting == chosen else trial(setting) for setting in settings]
+        place = one_standard_error_rule(np.array([errors for errors, *_ in trials]))
+        chosen, best = settings[place], trials[place]
+    _, scale, offset, scores = trials[place]
+    return Choices(chosen, scale.tolist(), offset.tolist(), task.choose_thresholds(held, scores).tolist())
 
 
 def one_standard_error_rule(errors: np.ndarray) -> int:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from bioacoustic import Context, Encoder, load_recipe
+from bioacoustic.models.embedder import LEAST_FOR_LANES
 from bioacoustic.models.lanes import in_lanes
 from bioacoustic.models.network import Network
 from bioacoustic.pipeline.encoders.hugging_face import Transformers

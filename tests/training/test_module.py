@@ -166,3 +166,54 @@ def test_folds_share_no_clip_and_a_wrong_fold_or_recipe_is_refused(make):
         make(fold=3)
     with pytest.raises(InputError, match="one recipe"):
         trainer().fit(make("frontend.scale=linear")[0], parts[0])
+
+
+def test_a_second_fit_on_another_fold_fits_the_estimator_again(make):
+    module, first = make()
+    fresh, second = make(fold=1)
+    for each, data in [(module, first), (module, second), (fresh, second)]:
+        trainer().fit(each, data)
+    assert weights_digest(module.network) == weights_digest(fresh.network)
+
+
+def test_overfit_batches_repeats_whole_batches(make):
+    seen = []
+    watch = callbacks.LambdaCallback(on_train_batch_start=lambda *given: seen.append(given[2].clips.tolist()))
+    trainer(watch, overfit_batches=1, max_epochs=2).fit(*make(*DENSE, "train.batch_size=4"))
+    assert len(seen[0]) > 1
+    assert seen == [seen[0]] * 2
+
+
+def test_the_schedule_spans_max_steps(make):
+    module, data = make(*DENSE, "train.schedule=cosine")
+    steps = len(data.train_dataloader())
+    trainer(rates := Rates(), max_epochs=None, max_steps=2 * steps).fit(module, data)
+    assert rates.seen[-1]["classifier"] == pytest.approx(0.01)
+
+
+def test_a_subclass_s_plateau_follows_its_own_monitor(make):
+    class Own(RecipeModule):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 0.1)
+            self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max")
+            return [optimizer], [{"scheduler": self.plateau, "monitor": "val_accuracy"}]
+
+    _, data = make(*DENSE)
+    trainer().fit(module := Own(data.recipe, data), data)
+    assert module.plateau.best == pytest.approx(max(module.curves["val_accuracy"]))
+
+
+def test_what_the_module_cannot_do_is_refused(make):
+    with pytest.raises(InputError, match="64-true"):
+        trainer(precision="64-true").fit(*make(*DENSE))
+    with pytest.raises(InputError, match=r"classifier\.name=dense"):
+        trainer(callbacks.WeightAveraging()).fit(*make(*GRU))
+    with pytest.raises(InputError, match="load_recipe"):
+        RecipeModule("crnn", make()[1])
+
+
+def test_fit_leaves_a_callback_as_it_was_given_so_the_same_call_finds_its_run(small_recipe, tmp_path):
+    stop = callbacks.EarlyStopping("val_loss")
+    before = stop.state_dict()
+    fit(small_recipe, [*DENSE, "train.epochs=2", "train.final_model=false"], tmp_path, callbacks=stop)
+    assert stop.state_dict() == before
