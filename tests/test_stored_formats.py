@@ -34,3 +34,9 @@ def test_a_stored_run_and_its_recipe_open(run):
     assert measure(stored.predictions)["accuracy"] == pytest.approx(stored.metrics["accuracy"])
     assert compare(run).table["accuracy"].tolist() == pytest.approx([stored.metrics["accuracy"]])
     assert load_recipe(run / "recipe.yaml").pipeline == load_model(run).network.specs
+
+
+def test_a_stored_model_finds_sounds_as_unfamiliar_as_it_always_did():
+    model = load_model(RUNS[1])
+    _, novelty = model.assess_clips([model.windows(*sound) for sound in sounds()])
+    np.testing.assert_allclose(novelty, [16.804, 17.247, 17.18], atol=0.01)
