@@ -23,7 +23,8 @@ def test_every_command_is_a_public_function(name):
 
 
 def test_every_public_name_exists():
-    assert [getattr(bioacoustic, name).__name__ for name in bioacoustic.__all__] == bioacoustic.__all__
+    renamed = {name for name in bioacoustic.__all__ if getattr(bioacoustic, name).__name__ != name}
+    assert renamed == {"Batches", "Signal", "Streams"}  # Type aliases.
 
 
 def test_help_imports_nothing_heavy():

@@ -12,7 +12,7 @@ import distributed
 import pytest
 
 from bioacoustic import InputError, detect, fit, load_plugin, load_recipe, registry, sweep
-from bioacoustic.executor import JOBS_AHEAD, Surroundings, _in_order, run_jobs
+from bioacoustic.executor import JOBS_AHEAD, WorkerContext, _in_order, run_jobs
 
 # The first process to score anything while the file `poison` exists dies, in the middle of its job.
 PLUGIN = """
@@ -157,7 +157,7 @@ def test_results_are_let_go_once_they_are_handed_over():
 def test_a_worker_that_would_compute_something_else_refuses(around, message, monkeypatch):
     monkeypatch.setattr("bioacoustic.console.hide_progress", lambda: None)
     with pytest.raises(InputError, match=message):
-        Surroundings(**around).run(print)
+        WorkerContext(**around).run(print)
 
 
 @pytest.mark.parametrize(

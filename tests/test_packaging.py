@@ -48,7 +48,7 @@ def assert_whole(target, source):
         f"shipped_recipes/{name}" for name in files(source / "recipes")
     }
     assert files(target / "bioacoustic") == expected
-    assert {"py.typed", "evaluation/templates/report.html", "shipped_recipes/crnn.yaml"} <= expected
+    assert {"py.typed", "reporting/templates/report.html", "shipped_recipes/crnn.yaml"} <= expected
 
 
 def test_a_wheel_fits_a_shipped_recipe_outside_the_checkout(source, tmp_path, tones):

@@ -77,11 +77,9 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     # Names go first, so that arguments given beside a new name are checked against it.
     given = parse_overrides(overrides)
     for key, value in sorted(given.items(), key=lambda item: not _names_component(*item)):
-        if _names_component(key, value):
-            _switch_component(
-                tree, key.removesuffix(".name"), value if isinstance(value, str) else value["name"]
-            )
-        if not (_names_component(key, value) and isinstance(value, str)):
+        if _names_component(key, value) and isinstance(value, str):
+            _switch_component(tree, key.removesuffix(".name"), value)
+        else:
             assign(tree, key, value)
     sections = {key.partition(".")[0] for key in given}
     if "encoder" in sections and "frontend" not in sections and _preset(tree.get("encoder")):

@@ -12,6 +12,8 @@ from bioacoustic.metrics.types import Metrics
 
 # What a schedule did before it had arguments.
 _SCHEDULE_ARGUMENTS = {"plateau": {"factor": 0.5, "epochs": 4}}
+# Arguments that format 1 lacks, with the values that change nothing.
+_ADDED_ARGUMENTS: dict[str, dict[str, Any]] = {"ridge": {"mixes": []}, "onnx": {"time_axis": 1}}
 
 
 def upgrade_run_recipe(stored: dict[str, Any]) -> dict[str, Any]:
@@ -23,10 +25,24 @@ def upgrade_run_recipe(stored: dict[str, Any]) -> dict[str, Any]:
         train["optimizer"] = {"name": "adamw", "betas": [0.9, 0.999]}
         recipe = recipe | {"augment": _effective_augmentations(recipe)}
     return recipe | {
+        "encoder": _with_added_arguments(recipe["encoder"]),
+        "classifier": _with_added_arguments(recipe["classifier"]),
         "data": DataSettings().model_dump(mode="json") | data,
         "split": SplitSettings().model_dump(mode="json") | recipe["split"],
         "train": TrainSettings().model_dump(mode="json") | train,
     }
+
+
+def _with_added_arguments(spec: registry.Spec) -> registry.Spec:
+    if spec["name"] == "parallel":
+        spec = spec | {
+            "branches": {
+                name: branch
+                and {"optional": False} | branch | {"encoder": _with_added_arguments(branch["encoder"])}
+                for name, branch in spec["branches"].items()
+            }
+        }
+    return spec | _ADDED_ARGUMENTS.get(spec["name"], {}) | spec
 
 
 def _effective_augmentations(recipe: dict[str, Any]) -> list[registry.Spec]:

@@ -23,7 +23,7 @@ class Presence(MultiLabel):
         return choose_window_and_band(training.calls(), training.annotations, given)
 
     def cut(self, clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, np.ndarray]:
-        if (clips.table[["window", "hop"]] == (settings.window, settings.hop)).all(axis=None):
+        if (clips.table[["window", "hop"]] == [settings.window, settings.hop]).all(axis=None):
             return super().cut(clips, settings)
         windows, origin = cut_again(clips, settings)
         return replace(

@@ -29,7 +29,7 @@ def test_every_built_in_is_described_and_its_defaults_can_be_typed_as_shown():
         (None, ["log_mel", "built in", "alpha=0.2"], "Ridge regression"),
         ("ridge", ["Ridge regression", "alpha", "number > 0"], "logistic"),
         ("loss", ["focal", "cross_entropy"], "ridge"),
-        ("train", ["patience", "Adam's step size"], "ridge"),
+        ("train", ["patience", "optimizer's step size"], "ridge"),
     ],
 )
 def test_a_name_picks_what_is_shown(name, shown, left_out, capsys):

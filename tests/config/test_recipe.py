@@ -26,7 +26,7 @@ def test_a_shipped_recipe_loads_and_its_resolved_form_loads_the_same(name, tmp_p
         ("train.loss.smothing=0.1", ["train.loss.smothing:", "Did you mean 'smoothing'"]),
         ("augment=[{name: eq, bd: 3}]", ["augment.0.bd:", "no such setting"]),
         ("head.units=many", ["head.units:", "integer", "'many'"]),
-        ("train.schedule=fast", ["train.schedule:", "'cosine'"]),
+        ("train.schedule=fast", ["train.schedule.name:", "cosine"]),
         ("train.learning_rate=.nan", ["train.learning_rate:"]),
         ("data.channel=left", ["data.channel:", "integer", "'mean'"]),
         ("frontend.n_fft=100000000", ["frontend.n_fft:", "65536"]),

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bioacoustic import Context, InputError, registry
-from bioacoustic.models import network
+from bioacoustic.models import devices
 from bioacoustic.pipeline.encoders import cnn
 from bioacoustic.pipeline.padding import full
 
@@ -28,11 +28,11 @@ def test_a_gpu_is_used_only_if_torch_has_kernels_for_it(built, capability, runs,
         monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
     monkeypatch.delenv("BIOACOUSTIC_DEVICE", raising=False)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    assert {network.choose_device().type for _ in range(2)} == {"cuda" if runs else "cpu"}
+    assert {devices.choose_device().type for _ in range(2)} == {"cuda" if runs else "cpu"}
     assert capsys.readouterr().err.count("no kernels for the Mock GPU") == (not runs)
     if not runs:
         with pytest.raises(InputError, match=r"train\.device: .*no kernels"):
-            network.choose_device("cuda")
+            devices.choose_device("cuda")
 
 
 def test_on_mps_no_trained_batch_norm_gets_channels_last(monkeypatch):

@@ -184,7 +184,7 @@ def test_vit_computes_what_timm_does_on_a_full_window():
 
 
 def test_a_network_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("bioacoustic.models.network.MAX_WEIGHTS", 100_000)
+    monkeypatch.setattr("bioacoustic.models.embedder.MAX_WEIGHTS", 100_000)
     with pytest.raises(InputError, match="over 100,000 weights"):
         build("md", "classifier.hidden=[1000]")
 

@@ -187,9 +187,9 @@ def test_a_run_encoder_gives_the_runs_embedding_and_is_cached_by_its_weights(tmp
     old = build(head={"name": "gru", "units": 4, "project": 8, "dropout": 0.5})
     new = on_run(saved(old, tmp_path)).train()
     assert embedding(new) == pytest.approx(embedding(old), abs=1e-4)
-    assert new.cut == 3 and new.frozen_version == on_run(str(tmp_path)).frozen_version
+    assert new.cut == 3 and new.view_versions == on_run(str(tmp_path)).view_versions
     old.head.project.bias.data += 1
-    assert new.frozen_version != on_run(saved(old, tmp_path)).frozen_version
+    assert new.view_versions != on_run(saved(old, tmp_path)).view_versions
     check_component("encoder", "run", path=str(tmp_path))
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from bioacoustic.errors import InputError
 from bioacoustic.sweeps.grid import Range, Space, split_values
-from bioacoustic.sweeps.optimize import search
+from bioacoustic.sweeps.optimize import optimize
 
 VALUES = ["1", "-2e-3", "[1,2]", "[[1,2],[3]]", "{a: 1, b: [2,3]}", '"a,b"', "'[,'", "it's", r"C:\x (1,2)\y"]
 
@@ -66,7 +66,7 @@ def searched(recipe, budget, seed=0):
         seen.extend(points)
         return [None if p["head.name"] == "gru" else 1 / (1 + abs(p["frontend.bands"] - 30)) for p in points]
 
-    search(space, budget, seed, score)
+    optimize(space, budget, seed, score)
     return seen
 
 
