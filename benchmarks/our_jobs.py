@@ -14,7 +14,7 @@ import torch
 
 from bioacoustic import Context, fit, load_model, load_recipe, registry
 from bioacoustic.memory import tune_own_process
-from bioacoustic.models.network import CPU_BATCH
+from bioacoustic.models.embedder import CPU_BATCH
 from bioacoustic.pipeline.padding import full
 
 

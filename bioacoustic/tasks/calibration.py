@@ -1,8 +1,7 @@
 """Turning held-out logits into probabilities that mean what they say."""
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import expit, log_softmax
+import scipy  # Its submodules load on first use, and scoring needs none.
 
 RARE = 4
 """A class is rare if the commonest has this many times its clips."""
@@ -52,10 +51,10 @@ def _rare_class_shift(logits: np.ndarray, targets: np.ndarray, sizes: np.ndarray
 
     def loss(pair: np.ndarray) -> float:
         adjusted = pair[0] * logits / spread + pair[1] * rarity
-        fit = -weights @ (targets * log_softmax(adjusted, axis=1)).sum(axis=1) / weights.sum()
+        fit = -weights @ (targets * scipy.special.log_softmax(adjusted, axis=1)).sum(axis=1) / weights.sum()
         return fit + 1e-3 * pair[0] ** 2  # The penalty keeps the answer finite when no clip is wrong.
 
-    scale, shift = minimize(loss, [1.0, 0.0], bounds=[(0.1, None), (0, None)]).x
+    scale, shift = scipy.optimize.minimize(loss, [1.0, 0.0], bounds=[(0.1, None), (0, None)]).x
     shifts = rarity * shift * spread / scale
     before, after = (own.argmax(axis=1) == targets.argmax(axis=1) for own in (logits, logits + shifts))
     gains = weights * (after.astype(float) - before)
@@ -73,9 +72,9 @@ def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.nd
     soft = (1 - doubt) * targets + doubt * np.eye(targets.shape[1])[runners_up]
 
     def loss(log_scale: float) -> float:
-        return -weights @ (soft * log_softmax(np.exp(log_scale) * logits, axis=1)).sum(axis=1)
+        return -weights @ (soft * scipy.special.log_softmax(np.exp(log_scale) * logits, axis=1)).sum(axis=1)
 
-    return float(np.exp(minimize_scalar(loss, bounds=_LOG_SCALE, method="bounded").x))
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=_LOG_SCALE, method="bounded").x))
 
 
 def _platt(logits: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -87,8 +86,10 @@ def _platt(logits: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tup
 
     def loss(pair: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = pair[0] * logits + pair[1]
-        errors = weights * (expit(scaled) - soft)
+        errors = weights * (scipy.special.expit(scaled) - soft)
         return weights @ (np.logaddexp(0, scaled) - soft * scaled), np.array([errors @ logits, errors.sum()])
 
-    scale, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[np.exp(_LOG_SCALE), (None, None)]).x
+    scale, offset = scipy.optimize.minimize(
+        loss, [1.0, 0.0], jac=True, bounds=[np.exp(_LOG_SCALE), (None, None)]
+    ).x
     return float(scale), float(offset)
