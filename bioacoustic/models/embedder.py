@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,6 +69,19 @@ class Embedder(Chain):
         if parallel := self._parallel:
             return parallel.chains[view].forward_frozen(self.parts[0].step(waves))
         return self.forward_frozen(waves)
+
+    @property
+    def animal_streams(self) -> list[int]:
+        """Which of the frozen prefix's streams come from a branch with BirdNET or Perch."""
+        if not (parallel := self._parallel):
+            return []
+        branches = zip(parallel.chains, pairwise([0, *parallel.ends]), strict=True)
+        return [
+            stream
+            for chain, ends in branches
+            if any(hasattr(part, "preset") for part in chain.parts)
+            for stream in range(*ends)
+        ]
 
     @property
     def _parallel(self) -> Parallel | None:

@@ -18,6 +18,7 @@ from bioacoustic.data.stratify import inner_folds, with_background
 from bioacoustic.models import familiar
 from bioacoustic.models.familiar import Familiar, Neighbours, clip_means, pooled_features, spectrum_shape
 from bioacoustic.pipeline.base import Context
+from bioacoustic.pipeline.padding import Streams
 from bioacoustic.storage import digest, file_digest
 from bioacoustic.training.dataset import Dataset
 from bioacoustic.training.features import Features, in_batches
@@ -80,13 +81,20 @@ def fit_familiar(dataset: Dataset, features: Features, sample: Sample) -> Famili
     windows, parts, columns = features.firsts[sample.rows] + sample.places, [], None
     order = np.argsort(features.sizes[windows], kind="stable")
     for batch in in_batches(windows[order], BATCH_WINDOWS):
-        pooled = pooled_features(features.streams(batch, torch.device("cpu")))
+        streams = features.streams(batch, torch.device("cpu"))
         if columns is None:
-            columns = torch.from_numpy(np.random.default_rng(0).permutation(pooled.shape[1])[:MOST_FEATURES])
-        parts.append(pooled[:, columns])
+            columns = _chosen_columns(streams, features.embedder.animal_streams)
+        parts.append(pooled_features(streams)[:, columns])
     assert columns is not None
     views = [torch.cat(parts)[order.argsort()], torch.from_numpy(sample.spectra)]
     return calibrated(columns, views, sample.rows, dataset.clips.targets, dataset.folds.units)
+
+
+def _chosen_columns(streams: Streams, animal_streams: list[int]) -> Tensor:
+    """A sample of `pooled_features`: of the animal models' if there are any, as they tell taxa apart best."""
+    owners = np.repeat(np.arange(len(streams)), [pooled_features([stream]).shape[1] for stream in streams])
+    columns = np.flatnonzero(np.isin(owners, animal_streams or owners))
+    return torch.from_numpy(np.random.default_rng(0).permutation(columns)[:MOST_FEATURES])
 
 
 def calibrated(

@@ -59,6 +59,7 @@ def test_an_installed_model_is_recorded_cached_alone_and_credited(
     run = fit(small_recipe, views(mel=MEL, birdnet=BIRDNET), tmp_path / "second")
     assert computed == {1}
     assert run.recipe["encoder"]["branches"]["birdnet"]["optional"] is False
+    assert load_model(run).familiar.columns.min() >= 2 * 48  # Past the mel view's 48 features, pooled twice.
     assert "CC BY-NC-SA 4.0" in (run.model_folder / "LICENCE.txt").read_text(encoding="utf-8")
 
     monkeypatch.setenv("BIOACOUSTIC_MODELS", str(tmp_path / "none"))
