@@ -56,6 +56,11 @@ class Description(Section):
     """The checksum of familiar.safetensors, if the model has one."""
 
 
+def covers_band(native_rate: int, band: tuple[float, float]) -> bool:
+    """Whether audio at this rate reaches the top of the band, or nearly."""
+    return native_rate / 2 >= 0.9 * band[1]
+
+
 def _finite(values: torch.Tensor) -> torch.Tensor:
     if not values.isfinite().all():
         raise InputError("The model gives NaN or infinite values: its weights are damaged. Fit it again.")
@@ -106,7 +111,7 @@ class Model:
 
     def band_warning(self, native_rate: int) -> str | None:
         """A sentence if audio at this rate lacks a good part of the band that the model uses."""
-        if native_rate / 2 >= 0.9 * self.band[1]:
+        if covers_band(native_rate, self.band):
             return None
         return (
             f"Audio at {native_rate:,} Hz holds nothing above {native_rate / 2:,g} Hz, but the model listens "

@@ -35,14 +35,13 @@ def upgrade_run_recipe(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _with_added_arguments(spec: registry.Spec) -> registry.Spec:
     if spec["name"] == "parallel":
-        spec = spec | {
-            "branches": {
-                name: branch
-                and {"optional": False} | branch | {"encoder": _with_added_arguments(branch["encoder"])}
-                for name, branch in spec["branches"].items()
-            }
-        }
+        branches = {name: branch and _upgrade_branch(branch) for name, branch in spec["branches"].items()}
+        return spec | {"branches": branches}
     return spec | _ADDED_ARGUMENTS.get(spec["name"], {}) | spec
+
+
+def _upgrade_branch(branch: dict[str, Any]) -> dict[str, Any]:
+    return {"optional": False} | branch | {"encoder": _with_added_arguments(branch["encoder"])}
 
 
 def _effective_augmentations(recipe: dict[str, Any]) -> list[registry.Spec]:

@@ -13,6 +13,7 @@ from bioacoustic.inference.birdnet.fused import can_fuse, fuse
 from bioacoustic.models.devices import choose_device
 from bioacoustic.models.embedder import ACCELERATOR_BATCH
 from bioacoustic.models.lanes import in_lanes, lanes_available
+from bioacoustic.models.model import covers_band
 from bioacoustic.pipeline.encoders.birdnet_layers import SAMPLES, SPECIES, build_layers, reading
 from bioacoustic.pipeline.presets import BIRDNET
 from bioacoustic.storage import digest, file_digest
@@ -44,7 +45,7 @@ class BirdNetModel:
         return list(self.common_names)
 
     def band_warning(self, native_rate: int) -> str | None:
-        if native_rate / 2 >= 0.9 * self.band[1]:
+        if covers_band(native_rate, self.band):
             return None
         return (
             f"Audio at {native_rate:,} Hz holds nothing above {native_rate / 2:,g} Hz, but BirdNET listens up to "
