@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bioacoustic.inference.detect import detect
     from bioacoustic.inference.evaluate import evaluate
     from bioacoustic.inference.predict import embed, predict
+    from bioacoustic.inference.search.search import search
     from bioacoustic.models.export import export
     from bioacoustic.models.model import Model, load_model
     from bioacoustic.pipeline.base import (
@@ -37,7 +38,9 @@ if TYPE_CHECKING:
     from bioacoustic.pipeline.padding import Padded, Streams, time_mask
     from bioacoustic.registry import load_plugin, register
     from bioacoustic.reporting.compare import compare
+    from bioacoustic.reporting.summary.summarize import summarize
     from bioacoustic.reporting.tracking import log
+    from bioacoustic.reviewing.review import review
     from bioacoustic.runs.run import load_run
     from bioacoustic.sweeps.sweep import sweep
     from bioacoustic.training.datamodule import KFoldDataModule
@@ -90,6 +93,9 @@ _HOMES = {
     "training.module": ["RecipeModule"],
     "training.fit": ["fit"],
     "sweeps.sweep": ["sweep"],
+    "inference.search.search": ["search"],
+    "reviewing.review": ["review"],
+    "reporting.summary.summarize": ["summarize"],
 }
 
 
@@ -109,6 +115,6 @@ __all__ = [
     "Frontend", "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "Padded",
     "RecipeModule", "Scheduler", "SettingError", "Signal", "Streams", "audit", "cache", "check_component",
     "compare", "components", "detect", "download", "embed", "evaluate", "export", "fit", "load_model",
-    "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes", "register", "sweep", "time_mask",
-    "weights_digest",
+    "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes", "register", "review", "search",
+    "summarize", "sweep", "time_mask", "weights_digest",
 ]  # fmt: skip

@@ -4,15 +4,31 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import bioacoustic
+from bioacoustic.cli.arguments import (
+    Audio,
+    Channel,
+    Cluster,
+    Data,
+    Model,
+    Models,
+    Plugins,
+    Settings,
+    Workers,
+    channel_of,
+    finish,
+    split_models,
+)
+from bioacoustic.cli.detect import detect
+from bioacoustic.cli.review import review
+from bioacoustic.cli.search import search
+from bioacoustic.cli.summarize import summarize
 from bioacoustic.errors import InputError
 from bioacoustic.interrupts import interruptible
 from bioacoustic.memory import tune_own_process
@@ -24,69 +40,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
-def _load_plugins(files: list[Path] | None) -> list[Path] | None:
-    for file in files or ():
-        bioacoustic.load_plugin(file)
-    return files
-
-
-Word = TypeVar("Word", str, Path)
-Plugins = Annotated[
-    list[Path] | None,
-    Option("--plugin", metavar="FILE.py", help="A local file of components to load.", callback=_load_plugins),
-]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, or its model folder.")]
-Models = Annotated[
-    Path, Argument(metavar="MODEL...", help="A run folder, or its model folder. Several are an ensemble.")
-]
-Audio = Annotated[list[Path], Argument(metavar="AUDIO...", help="Files or folders.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder per class, a table, or annotated recordings.")]
-Settings = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as data.label=species.")
-]
-Channel = Annotated[str | None, Option(help="A channel's number from 1, or mean. Default: as in training.")]
-Workers = Annotated[int, Option(help="Local processes to spread the work over.")]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to spread the work over.")]
-
-
-def _channel(text: str | None) -> Any:
-    from bioacoustic.data.defaults import checked_channel  # Here, so that --help stays quick.
-
-    return checked_channel(text)
-
-
-def _is_run_or_model(word: str | Path) -> bool:
-    """A run that has no model counts too, so that it is refused and not searched for audio."""
-    folder = Path(word).expanduser()
-    marks = [
-        ["model.json", "weights.safetensors"],
-        ["model/model.json"],
-        ["metrics.json", "recipe.yaml"],
-        [".unfinished"],
-    ]
-    return any(all(os.path.lexists(folder / name) for name in names) for names in marks)
-
-
-def _split_models(first: Path, rest: Sequence[Word]) -> tuple[Path | list[Path], list[Word]]:
-    """The leading run or model folders, and the arguments after them. The last argument is never a model."""
-    more: list[Word] = list(takewhile(_is_run_or_model, rest[:-1]))
-    if not more:
-        return first, list(rest)
-    typer.echo(f"Using {1 + len(more)} models as an ensemble.", err=True)
-    return [first, *map(Path, more)], list(rest[len(more) :])
-
-
-def _finish(result: Any) -> None:
-    from bioacoustic import console
-
-    result.show()
-    if failed := getattr(result, "failed", None):
-        console.note(f"\n{len(failed):,} failed:")
-        for name, cause in failed.items():
-            console.note(f"  {cause}" if Path(name).name in cause else f"  {name}: {cause}")
-        raise typer.Exit(1)
 
 
 def _show_version(asked: bool) -> None:
@@ -117,7 +70,7 @@ def fit(
 ) -> None:
     """Cross-validate a recipe, then fit the model to keep."""
     run = bioacoustic.fit(recipe, settings or (), out, workers, cluster)
-    _finish(run)
+    finish(run)
     typer.echo(f"\nReport: {run.report_path}")
 
 
@@ -130,54 +83,19 @@ def predict(
     plugin: Plugins = None,
 ) -> None:
     """Classify clips: one row for each file."""
-    models, audio = _split_models(model, audio)
-    _finish(bioacoustic.predict(models, audio, out, _channel(channel)))
+    models, audio = split_models(model, audio)
+    finish(bioacoustic.predict(models, audio, out, channel_of(channel)))
 
 
 @app.command()
 def evaluate(model: Models, data: Data, settings: Settings = None, plugin: Plugins = None) -> None:
     """Score a saved model on other labelled data."""
-    models, (labelled, *overrides) = _split_models(model, [str(data), *(settings or ())])
-    _finish(bioacoustic.evaluate(models, labelled, overrides))
+    models, (labelled, *overrides) = split_models(model, [str(data), *(settings or ())])
+    finish(bioacoustic.evaluate(models, labelled, overrides))
 
 
-@app.command()
-def detect(
-    model: Annotated[
-        Path,
-        Argument(
-            metavar="MODEL...", help="birdnet, or a run or model folder. Several folders are an ensemble."
-        ),
-    ],
-    audio: Audio,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
-    format: Annotated[
-        Literal["csv", "raven", "audacity"], Option(help="Besides detections.csv.", case_sensitive=False)
-    ] = "csv",
-    threshold: Annotated[
-        float | None, Option(help="The lowest score to report. Default: the model's.")
-    ] = None,
-    hop: Annotated[float | None, Option(help="Seconds between windows. Default: the model's.")] = None,
-    save_clips: Annotated[int, Option(metavar="N", help="Save each class's N best detections as audio.")] = 0,
-    species: Annotated[
-        Path | None, Option(metavar="FILE", help="For birdnet: the species to report, a name on each line.")
-    ] = None,
-    lat: Annotated[
-        float | None, Option(help="For birdnet: report the species expected at this latitude.")
-    ] = None,
-    lon: Annotated[float | None, Option(help="The longitude that goes with --lat. West is negative.")] = None,
-    week: Annotated[
-        int | None, Option(help="The week for --lat, 1 to 48. Default: from the date in each file's name.")
-    ] = None,
-    channel: Channel = None,
-    workers: Workers = 1,
-    cluster: Cluster = None,
-    plugin: Plugins = None,
-) -> None:
-    """Find calls in long recordings."""
-    models, audio = _split_models(model, audio)
-    options = format, threshold, hop, save_clips, workers, cluster, _channel(channel)
-    _finish(bioacoustic.detect(models, audio, out, *options, species=species, lat=lat, lon=lon, week=week))
+for _command in (detect, search, review, summarize):
+    app.command()(_command)
 
 
 @app.command()
@@ -189,7 +107,7 @@ def embed(
     plugin: Plugins = None,
 ) -> None:
     """Write each clip's embedding, for your own analysis."""
-    _finish(bioacoustic.embed(model, audio, out, _channel(channel)))
+    finish(bioacoustic.embed(model, audio, out, channel_of(channel)))
 
 
 @app.command()
@@ -229,7 +147,7 @@ def sweep(
     """Run several recipes, or a grid of settings, on the same folds."""
     settings = [argument for argument in arguments if "=" in argument]
     recipes = [argument for argument in arguments if "=" not in argument]
-    _finish(bioacoustic.sweep(recipes, settings, out, trials, holdout, workers, cluster))
+    finish(bioacoustic.sweep(recipes, settings, out, trials, holdout, workers, cluster))
 
 
 @app.command()
@@ -238,7 +156,7 @@ def compare(
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write a .csv, .md or .html file.")] = None,
 ) -> None:
     """Rank runs that were made on the same data and folds."""
-    _finish(bioacoustic.compare(runs, out))
+    finish(bioacoustic.compare(runs, out))
 
 
 @app.command()
@@ -253,7 +171,7 @@ def log(
 ) -> None:
     """Send finished runs to Weights & Biases."""
     settings = [argument for argument in arguments if "=" in argument and not Path(argument).is_dir()]
-    _finish(bioacoustic.log([argument for argument in arguments if argument not in settings], settings))
+    finish(bioacoustic.log([argument for argument in arguments if argument not in settings], settings))
 
 
 @app.command()
@@ -272,7 +190,7 @@ def components(
     plugin: Plugins = None,
 ) -> None:
     """List components with their arguments, defaults and origin."""
-    _finish(bioacoustic.components(name))
+    finish(bioacoustic.components(name))
 
 
 @app.command()
@@ -281,7 +199,7 @@ def recipes(
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to copy it. Default: NAME.yaml.")] = None,
 ) -> None:
     """List the shipped recipes, or copy one out to edit."""
-    _finish(bioacoustic.recipes(name, out))
+    finish(bioacoustic.recipes(name, out))
 
 
 @app.command()
@@ -304,7 +222,7 @@ def download(
 @app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
     """Show or clear the feature cache. BIOACOUSTIC_CACHE moves it, and BIOACOUSTIC_CACHE_GB caps it."""
-    _finish(bioacoustic.cache(clear))
+    finish(bioacoustic.cache(clear))
 
 
 def main() -> None:
