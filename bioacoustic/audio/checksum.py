@@ -1,0 +1,28 @@
+"""A name for a recording's samples, which does not change with the file's name or metadata."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from bioacoustic.audio.decode import Channel, probe, stream
+
+
+class Checksum:
+    """Add one channel's blocks, at the file's own rate, and then take its `str`."""
+
+    def __init__(self) -> None:
+        self._frames = self._value = 0
+
+    def add(self, block: np.ndarray) -> None:
+        self._frames, self._value = self._frames + len(block), zlib.crc32(block.data, self._value)
+
+    def __str__(self) -> str:
+        return f"{self._frames}-{self._value:08x}"
+
+
+def checksum_of(path: Path, channel: Channel) -> str:
+    checksum = Checksum()
+    for block in stream(path, probe(path, channel).sample_rate, channel):
+        checksum.add(block)
+    return str(checksum)

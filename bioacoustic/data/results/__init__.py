@@ -1,0 +1,1 @@
+"""The results folder: what `detect` and `search` write, and `review`, `fit` and `summarize` read."""

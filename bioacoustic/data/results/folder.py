@@ -1,0 +1,232 @@
+"""Reading a results folder.
+
+`results.json` has the format's version and what was searched for, and names the tables. The two CSV files are
+read as they stand, so a row that the user deleted or a site that they corrected counts. `writer.py` writes it.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bioacoustic.data.results.large_csv import WAY_OUT, categorical, read_columns
+from bioacoustic.data.results.moved import find_recording
+from bioacoustic.data.results.timeline import clock_times, gap_table, sound_stretches
+from bioacoustic.errors import InputError, first_line, listing
+from bioacoustic.outputs import STATE_FOLDER
+from bioacoustic.storage import is_folder, read_json
+
+FORMAT = 1
+EVENT_COLUMNS = ["start", "end", "label", "score"]
+RECORDING_COLUMNS: dict[str, Any] = {
+    "file": "",
+    "site": "",
+    "time": pd.NaT,
+    "utc_offset": np.nan,
+    "seconds": 0.0,
+    "seconds_searched": 0.0,
+    "seconds_silent": 0.0,
+    "seconds_skipped": 0.0,
+    "channel": "",
+    "fault": "",
+    "time_source": "",
+    "path": "",
+    "checksum": "",
+    "stamp": "",
+}
+"""The columns of `recordings.csv`, each with its value where nothing is known."""
+
+_MANIFEST = re.compile(r"results(?:-(\d+))?\.json")
+_RECORDING_TYPES = {"time": pa.timestamp("us")} | {
+    name: pa.float64() for name, value in RECORDING_COLUMNS.items() if isinstance(value, float)
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    root: Path
+    manifest: dict[str, Any]
+    others: tuple[Path, ...] = ()
+    """The `detections-N.csv` of other models or settings in the same folder."""
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """`kind`, `model`, `thresholds` and `floors` by class, `band`, `common_names`, and what else was given."""
+        return self.manifest["about"]
+
+    @property
+    def detections_path(self) -> Path:
+        return self.root / self.manifest["detections"]
+
+    @property
+    def recordings_path(self) -> Path:
+        return self.root / self.manifest["recordings"]
+
+    def recordings(self) -> pd.DataFrame:
+        """Every file that was given, with `RECORDING_COLUMNS`. Text is "" where there is none."""
+        return self._recordings.copy(deep=False)
+
+    def stretches(self) -> pd.DataFrame:
+        """The sound that was searched: `recording`, `start` and `end` in the file, and `time`."""
+        return sound_stretches(self._recordings, self._gaps)
+
+    def sites(self) -> pd.DataFrame | None:
+        """The table of sites that the search was given, as `read_sites` gives it."""
+        return self._stored("sites") if "sites" in self.manifest else None
+
+    def detections(self, below_threshold: bool = False) -> pd.DataFrame:
+        """The rows of `detections.csv`, and `recording`: their row in `recordings()`. Text is categorical.
+
+        `time` is there if any recording has one. `below_threshold` appends the candidates down to `floors`.
+        """
+        types = {name: pa.type_for_alias(kind) for name, kind in self.manifest["types"].items()}
+        table = read_columns(self.detections_path, types, ["file", *EVENT_COLUMNS], skipped=["time"])
+        if table[["start", "end", "score"]].isna().any(axis=None):
+            raise InputError(f"{self.detections_path} has a row with no start, end or score. {WAY_OUT}")
+        table["recording"] = self._rows_of(table)
+        if (lost := table["recording"] < 0).any():
+            raise InputError(
+                f"{self.detections_path} has detections in {listing(table['file'][lost].unique(), 3)}, which "
+                f"{self.recordings_path.name} does not list. Delete those rows too, or restore the recording's row."
+            )
+        table = table.drop(columns="checksum", errors="ignore")
+        if below_threshold and "candidates" in self.manifest:
+            table = _joined(table, self._by_recording("candidates"))
+        recordings, rows = self._recordings, table["recording"].to_numpy()
+        table["file"] = categorical(rows, recordings["file"].tolist())
+        if recordings["time"].notna().any():
+            table["time"] = clock_times(recordings, self._gaps, rows, table["start"].to_numpy())
+        return table
+
+    def audio_path(self, recording: str | Path | int) -> Path:
+        """Where a recording is now, given its row or its `file`. Raises `InputError` if it cannot be found."""
+        table = self._recordings
+        rows = [int(recording)] if isinstance(recording, Integral) else self._rows_by_file.get(str(recording))
+        if rows is None:
+            raise InputError(f"{self.recordings_path} does not list {recording}.")
+        if len(rows) > 1:
+            raise InputError(
+                f"{recording} has held {len(rows)} different recordings, so its name is not enough."
+            )
+        return find_recording(table.iloc[rows[0]], Path(self.manifest["root"]), self.root)
+
+    @cached_property
+    def _rows_by_file(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, file in enumerate(self._recordings["file"].tolist()):
+            rows.setdefault(file, []).append(row)
+        return rows
+
+    @cached_property
+    def _recordings(self) -> pd.DataFrame:
+        table = read_columns(self.recordings_path, _RECORDING_TYPES, RECORDING_COLUMNS)
+        return table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+
+    @cached_property
+    def _gaps(self) -> pd.DataFrame:
+        return self._by_recording("gaps") if "gaps" in self.manifest else gap_table([])
+
+    def _by_recording(self, name: str) -> pd.DataFrame:
+        """A stored table, with the rows that its recordings have now: the user may have sorted them."""
+        table = self._stored(name)
+        keys = table.pop("key").astype("category").cat
+        rows = _positions(recording_keys(self._recordings), keys.categories)[keys.codes]
+        return table.assign(recording=rows)[rows >= 0].reset_index(drop=True)
+
+    def _stored(self, name: str) -> pd.DataFrame:
+        path = self.root / STATE_FOLDER / "tables" / self.manifest[name]
+        try:
+            return pd.read_parquet(path)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(
+                f"Cannot read the {name} of {self.root} ({first_line(error)}). Copy the whole folder, with "
+                f"its hidden {STATE_FOLDER}, or run the same `detect` or `search` command again."
+            ) from error
+
+    def _rows_of(self, detections: pd.DataFrame) -> np.ndarray:
+        """Each detection's row among the recordings, or -1."""
+        files = detections["file"].cat
+        if "checksum" not in detections:
+            return _positions(self._recordings["file"].tolist(), files.categories)[files.codes]
+        sums = detections["checksum"].cat
+        codes, pairs = pd.factorize(files.codes.to_numpy(np.int64) * len(sums.categories) + sums.codes)
+        file, checksum = np.divmod(pairs, max(len(sums.categories), 1))
+        named = pd.DataFrame({"file": files.categories[file], "checksum": sums.categories[checksum]})
+        return _positions(recording_keys(self._recordings), recording_keys(named))[codes]
+
+
+def open_results(path: str | Path) -> Results:
+    """The results in a folder: its first, or those of the `detections-N.csv` that is given."""
+    path = Path(path).expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the --out folder of `detect` or `search`.")
+    root = path if is_folder(path) else path.parent
+    manifests = _manifests(root)
+    chosen = next((each for each in manifests if path in (root, root / str(each.get("detections")))), None)
+    if chosen is None:
+        if is_folder(root / STATE_FOLDER / "searched") and any(root.glob("detections*.csv")):
+            raise InputError(
+                f"{path} has no list of its recordings: an earlier version wrote it, or it was edited and "
+                "replaced. Run the same `detect` command again. It searches no recording twice."
+            )
+        raise InputError(f"{path} holds no results. Give the --out folder of `detect` or `search`.")
+    if chosen["format"] != FORMAT:
+        raise InputError(
+            f"{path} has results of format {chosen['format']}, and this version reads format {FORMAT}. "
+            "Upgrade bioacoustic."
+        )
+    names = [chosen.get(name, "") for name in ("detections", "recordings", "gaps", "candidates", "sites")]
+    if (
+        {"about", "types", "root"} - set(chosen)
+        or not all(names[:2])
+        or any(Path(str(n)).name != n for n in names)
+    ):
+        raise InputError(f"The results.json in {root} is damaged. {WAY_OUT}")
+    others = tuple(root / str(each.get("detections")) for each in manifests if each is not chosen)
+    return Results(root, chosen, others)
+
+
+def is_results(path: str | Path) -> bool:
+    """Whether this is a folder that `detect` or `search` wrote."""
+    return bool(_manifests(Path(path).expanduser()))
+
+
+def recording_keys(recordings: pd.DataFrame) -> list[str]:
+    """What tells the recordings apart. Two cards can have the same `file`."""
+    pairs = zip(recordings["checksum"].tolist(), recordings["file"].tolist(), strict=True)
+    return [f"{checksum} {file}" for checksum, file in pairs]
+
+
+def _manifests(root: Path) -> list[dict[str, Any]]:
+    numbered = [
+        (int(match[1] or 1), path)
+        for path in root.glob("results*.json")
+        if (match := _MANIFEST.fullmatch(path.name))
+    ]
+    found = [read_json(path) for _, path in sorted(numbered)]
+    return [each for each in found if isinstance(each, dict) and "format" in each]
+
+
+def _positions(known: Any, wanted: Any) -> np.ndarray:
+    """The place of each wanted value among the known ones, or -1."""
+    places = {value: place for place, value in enumerate(known)}
+    return np.fromiter((places.get(value, -1) for value in list(wanted)), np.int32)
+
+
+def _joined(detections: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+    """Both tables, with text still categorical."""
+    detections = detections.drop(columns="file")
+    for name in detections.select_dtypes("category"):
+        theirs = candidates.get(name, pd.Series("", candidates.index)).astype("category")
+        every = pd.Index(list(dict.fromkeys([*detections[name].cat.categories, *theirs.cat.categories])))
+        detections[name] = detections[name].cat.set_categories(every)
+        candidates[name] = theirs.cat.set_categories(every)
+    joined = pd.concat([detections, candidates], ignore_index=True)
+    joined.insert(0, "file", 0)
+    return joined
