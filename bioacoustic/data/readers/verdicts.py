@@ -81,6 +81,13 @@ def is_marked_checked(path: Path) -> bool:
     return any(not match[1] for match in _CHECKED_NAME.finditer(path.stem))
 
 
+def spelled_out(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    """A column of verdicts as `yes`, `no`, `unsure` or empty, however they were typed."""
+    words = {"yes": _YES, "no": _NO, "unsure": _UNSURE, "": _EMPTY}
+    meanings = {typed: word for word, spellings in words.items() for typed in spellings}
+    return _verdicts(table, column, path).map(meanings).astype(object)
+
+
 def unchecked_error(tables: Iterable[Path]) -> InputError:
     return InputError(
         f"{listing(tables, 3)}: this is a detector's output, and no row is marked as checked. {HOW_TO_CHECK}"

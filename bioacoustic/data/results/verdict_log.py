@@ -1,0 +1,166 @@
+"""Every verdict that was ever given, in a file that is only added to.
+
+A spreadsheet saves `verdicts.csv` as it was when it was opened, so the table alone would lose what the page took
+meanwhile. Each row of the table names the revision that it came from. What differs from that revision is the person's
+edit, and only that is applied to the latest verdicts.
+"""
+
+import json
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bioacoustic.data.results.verdict_table import NUMBERS, Row, Table, base_name
+from bioacoustic.errors import InputError
+
+FORMAT = 1
+REMOVED = "removed"
+
+Key = tuple[Any, ...]
+State = dict[Key, Row]
+"""The latest row for each sound. Each has its `entry`, which counts all the rows of the log."""
+
+
+def key_of(row: Row) -> Key:
+    """A recording keeps its checksum and its own name when it is moved. A row that was typed has only a path."""
+    file = row.get("file", "")
+    recording = (row["checksum"], base_name(file)) if "checksum" in row else file
+    return recording, round(row.get("start", -1), 6), round(row.get("end", -1), 6), row.get("label")
+
+
+def new_revision(rows: list[Row], edit_of: str | None = None) -> dict[str, Any]:
+    """`edit_of`: these rows are edits to the table of that revision, or to one that names none."""
+    return {"format": FORMAT, "revision": f"r{secrets.token_hex(4)}", "edit_of": edit_of, "rows": rows}
+
+
+class Log:
+    """A line of JSON for each revision."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.revisions: list[dict[str, Any]] = []
+        self.state: State = {}
+        self._entries = 0
+        try:
+            lines = path.read_bytes().splitlines()
+        except (FileNotFoundError, NotADirectoryError):
+            lines = []
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        for line in lines:
+            try:
+                revision = json.loads(line)
+            except ValueError:  # A kill or a full disk cut this line short, so it was never shown as taken.
+                continue
+            if revision["format"] > FORMAT:
+                raise InputError(f"{path} is from a later version of bioacoustic. Upgrade to read it.")
+            self.apply(revision)
+
+    def apply(self, revision: dict[str, Any]) -> None:
+        """Take the revision into `state`, in memory only."""
+        for row in revision["rows"]:
+            self._entries += 1
+            row["entry"] = str(self._entries)
+            _put(self.state, row)
+        self.revisions.append(revision)
+
+    def append(self, revisions: list[dict[str, Any]]) -> None:
+        """Write these applied revisions, so that they survive a power cut."""
+        text = "".join(f"\n{json.dumps(revision, allow_nan=False)}" for revision in revisions)
+        size = self.path.stat().st_size if self.path.exists() else 0
+        try:
+            with self.path.open("ab") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            with suppress(OSError):
+                os.truncate(self.path, size)
+            raise InputError(f"Cannot save the verdict in {self.path}: {error.strerror}.") from error
+
+    def edits(self, table: Table) -> dict[str, Any] | None:
+        """A revision with what a person changed in the table, or None if nothing was."""
+        names = [revision["revision"] for revision in self.revisions]
+        origin = next((name for name in reversed(names) if name in table.revisions), "")
+        opened: State = {}
+        for revision in self.revisions[: names.index(origin) + 1 if origin else 0]:
+            for row in revision["rows"]:
+                _put(opened, row)
+        # A spreadsheet that stays open saves the same edits again and again.
+        saved = dict(opened)
+        for revision in self.revisions:
+            for row in revision["rows"] if revision["edit_of"] == origin else ():
+                _put(saved, row)
+
+        by_entry = {row["entry"]: key for key, row in opened.items()}
+        rows: State = {}
+        for typed in table.rows:
+            written = by_entry.get(typed.get("entry"))
+            row = _unrounded(typed, opened[written], table.columns) if written else typed
+            key = key_of(row)
+            # Someone who appends a row to overrule another leaves the first one as it was.
+            if key not in rows or ("verdict" in row and not _same(row, saved.get(key))):
+                rows[key] = row
+        changed = [
+            _changed(self.state.get(key, {}), saved.get(key), row)
+            for key, row in rows.items()
+            if not _same(row, saved.get(key)) and not _same(row, self.state.get(key))
+            if "verdict" in row or not table.may_be_cut_short
+        ]
+        if not table.may_be_cut_short and len(table.revisions) == 1:
+            deleted = [row for key, row in opened.items() if key not in rows and self.state.get(key) is row]
+            changed += [row | {REMOVED: True} for row in deleted]
+        return new_revision(changed, origin) if changed else None
+
+
+def _put(state: State, row: Row) -> None:
+    state.pop(key := key_of(row), None)  # The latest comes last.
+    if REMOVED not in row:
+        state.pop((row.get("file", ""), *key[1:]), None)
+        state[key] = row
+
+
+def _same(row: Row, other: Row | None) -> bool:
+    return other is not None and row | {"entry": ""} == other | {"entry": ""}
+
+
+def _changed(latest: Row, before: Row | None, after: Row) -> Row:
+    """The latest row, with the cells that differ between `before` and `after`."""
+    if before is None or not latest:
+        return latest | after
+    kept = {name: value for name, value in latest.items() if before.get(name) == after.get(name)}
+    return kept | {name: value for name, value in after.items() if before.get(name) != value}
+
+
+def _unrounded(typed: Row, written: Row, columns: tuple[str, ...]) -> Row:
+    """The typed row, with what a spreadsheet rounded or left out of the written one put back."""
+    row = typed | {name: value for name, value in written.items() if name not in columns}
+    for name in set(typed) & set(written):
+        if (
+            _is_rounded(typed[name], written[name])
+            if name in NUMBERS
+            else _is_same_text(typed[name], written[name])
+        ):
+            row[name] = written[name]
+    if all(row.get(name) == written.get(name) for name in ("file", "start", "end")):
+        return row
+    # A row that was copied to describe another sound.
+    return (
+        typed
+        if row.get("file") == written.get("file")
+        else {n: v for n, v in typed.items() if n != "checksum"}
+    )
+
+
+def _is_rounded(typed: float, written: float) -> bool:
+    return any(
+        abs(typed - round(typed, digits)) < 1e-9 and abs(typed - written) <= 0.500001 * 10**-digits
+        for digits in range(10)
+    )
+
+
+def _is_same_text(typed: str, written: str) -> bool:
+    """A spreadsheet turns the label `007` into 7, and `true` into TRUE."""
+    return typed.casefold().lstrip("0") == written.casefold().lstrip("0")
