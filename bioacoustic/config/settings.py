@@ -78,8 +78,8 @@ class SplitSettings(Section):
     """Training, validation and test shares, such as `[7,2,1]`: one split instead of k-fold."""
     test: list[str] | None = None
     """Test only these folds. The others are always trained on."""
-    validation: Fraction = 0.15
-    """The share of the training folds set aside for early stopping and calibration."""
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.15
+    """The share of the training folds set aside for early stopping and calibration. With 0 there is neither."""
     holdout: Fraction | None = None
     """A share of the data that the run never sees. `sweep --holdout` sets it, and scores the winner there."""
     inner_folds: Annotated[int, Field(ge=2, le=100)] = 3

@@ -39,8 +39,14 @@ class StopIfDiverged(EarlyStopping):
 
 
 class SaveLast(ModelCheckpoint):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+    def __init__(self, folder: Path, every_n_epochs: int = 1) -> None:
+        super().__init__(
+            folder,
+            "last",
+            every_n_epochs=every_n_epochs,
+            save_on_train_epoch_end=True,
+            enable_version_counter=False,
+        )
 
 
 class KeepBest(ModelCheckpoint):
