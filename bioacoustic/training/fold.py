@@ -61,7 +61,8 @@ class Fold:
         if (given := folds.validation[rows]).any() and not given.all():
             splits = [(np.flatnonzero(~given), np.flatnonzero(given))]
         elif self.features.embedder.has_gradients:
-            splits = [validation_split(targets, units, folds.validation_share, seed)]
+            share = folds.validation_share
+            splits = [validation_split(targets, units, share, seed)] if share else []
         else:
             splits = inner_folds(targets, units, self.recipe.split.inner_folds, seed)
         return [(rows[train], rows[held]) for train, held in splits if len(self.counted(rows[held]))]

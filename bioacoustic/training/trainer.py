@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ from bioacoustic.training.hard_negatives import hard_negative_rounds
 from bioacoustic.training.module import RecipeModule
 from bioacoustic.training.processes import launched_by_torchrun
 from bioacoustic.training.scoring import clip_logits
+
+GPU_WINDOWS_PER_CHECKPOINT = 50_000
 
 Curves = dict[str, list[float]]
 
@@ -113,7 +116,7 @@ def _trainer(
     callbacks.append(StopIfDiverged())
     if train.patience and len(data.val_rows) and not averages and not train.fast_dev_run:
         callbacks += [RelativeEarlyStopping(train.patience), KeepBest(folder)]
-    callbacks.append(SaveLast(folder))
+    callbacks.append(SaveLast(folder, _epochs_per_checkpoint(data, device)))
     if loggers and not any(isinstance(each, stock.LearningRateMonitor) for each in callbacks):
         callbacks.append(stock.LearningRateMonitor("epoch"))
     if train.processes == 1:
@@ -141,6 +144,12 @@ def _trainer(
         enable_progress_bar=any(isinstance(each, stock.ProgressBar) for each in callbacks),
         enable_model_summary=any(isinstance(each, stock.ModelSummary) for each in callbacks),
     )
+
+
+def _epochs_per_checkpoint(data: KFoldDataModule, device: str) -> int:
+    """On a GPU, a short epoch takes far less time than writing its checkpoint."""
+    windows = data.fold.features.counts[data.train_rows].sum()
+    return 1 if device == "cpu" else math.ceil(GPU_WINDOWS_PER_CHECKPOINT / windows)
 
 
 def _recipe_callbacks(module: RecipeModule) -> list[Any]:
