@@ -127,6 +127,15 @@ def test_rearrangement_pads_left_caps_and_joins():
     assert torch.equal(rearranged(180, axis="features")[1][:, 0], rearranged(180)[1].T.flatten())
 
 
+def test_rearrangement_repeats_a_short_window_and_cuts_a_long_one():
+    cepstra, slices = rearranged(40, padding="repeat")
+    assert torch.equal(slices, cepstra.repeat(1, 4)[:, :150].reshape(3000, 1))
+    cepstra, slices = rearranged(500, max_frames=160)
+    assert slices.shape == (3000, 2)
+    assert torch.equal(slices[:, 1], torch.cat([cepstra[:, 150:160], torch.zeros(20, 140)], 1).flatten())
+    assert rearranged(500, max_frames=150, axis="features")[1].shape == (3000, 1)
+
+
 @pytest.mark.parametrize("arguments", [{"hop": 1}, {"hop": 8, "n_fft": 65536}, {"highpass_hz": RATE}])
 def test_settings_that_the_audio_cannot_meet_are_refused(arguments):
     with pytest.raises(InputError, match=list(arguments)[-1]):

@@ -82,7 +82,8 @@ def _slopes(values: Tensor, frames: Tensor) -> Tensor:
 class MfccRearrange(Mfcc):
     """MFCCs cut into slices of `slice_frames`, each flattened one coefficient after another.
 
-    The last slice is filled with zeros on the `padding` side, and `cap` keeps a slice's first so many numbers.
+    The last slice is filled with zeros on the `padding` side, or with `repeat` by the window's frames again.
+    `max_frames` keeps a window's first so many frames, and `cap` a slice's first so many numbers.
     With `axis: time` each slice is a step; with `axis: features` the window's slices are joined into one step.
     """
 
@@ -91,7 +92,7 @@ class MfccRearrange(Mfcc):
         context: Context,
         slice_frames: Annotated[int, Field(ge=1, le=10_000)] = 150,
         cap: PositiveInt | None = None,
-        padding: Literal["left", "right"] = "right",
+        padding: Literal["left", "right", "repeat"] = "right",
         axis: Literal["time", "features"] = "time",
         coefficients: Bands = 20,
         drop_zeroth: bool = False,
@@ -100,15 +101,19 @@ class MfccRearrange(Mfcc):
         n_fft: FftSize = 2048,
         hop: PositiveInt = 512,
         highpass_hz: PositiveFloat | None = None,
+        max_frames: PositiveInt | None = None,
     ) -> None:
         super().__init__(context, coefficients, drop_zeroth, deltas, bands, n_fft, hop, highpass_hz)
         self.slice_frames, self.cap, self.padding, self.axis = slice_frames, cap, padding, axis
-        self.most_slices = math.ceil((context.window // hop + 1) / slice_frames)
+        self.max_frames, frames = max_frames, context.window // hop + 1
+        self.most_slices = math.ceil(min(frames, max_frames or frames) / slice_frames)
 
     def forward(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return self.rearrange(*super().forward(waves, lengths))
 
     def rearrange(self, cepstra: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+        if self.max_frames:
+            cepstra, frames = cepstra[..., : self.max_frames], frames.clamp(max=self.max_frames)
         size = self.slice_frames
         counts = (frames + size - 1) // size
         count = (cepstra.shape[-1] + size - 1) // size
@@ -120,6 +125,9 @@ class MfccRearrange(Mfcc):
             rotated = start + (places + frames[:, None]) % size
             places = torch.where((places >= start) & (places < start + size), rotated, places)
             cepstra = cepstra.gather(2, places[:, None].expand_as(cepstra))
+        elif self.padding == "repeat":
+            places = torch.arange(count * size, device=frames.device) % frames[:, None]
+            cepstra = zero_padding(cepstra.gather(2, places[:, None].expand_as(cepstra)), counts * size)
         slices = cepstra.unflatten(2, (-1, size)).transpose(1, 2).flatten(2)[..., : self.cap]
         if self.axis == "time":
             return slices.transpose(1, 2), counts

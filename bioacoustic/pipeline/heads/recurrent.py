@@ -26,9 +26,10 @@ class Recurrent(Head):
         project: Units | None = None,
         shortcut: bool = False,
         dropout: Dropout = 0.0,
+        standardize: bool = True,
     ) -> None:
         super().__init__(context)
-        self.readout, self.shortcut = readout, shortcut
+        self.readout, self.shortcut, self.standardize = readout, shortcut, standardize
         self.scaler = Scaler(context.width)
         self.project = nn.Linear(context.width, project) if project else nn.Identity()
         self.dropout = QuickDropout(dropout)
@@ -39,7 +40,8 @@ class Recurrent(Head):
         self.energy = nn.Linear(units * len(self.directions), 1) if attention else None
 
     def adapt(self, batches: Batches) -> None:
-        self.scaler.fit(sample_steps(batches), DAMPING)
+        if self.standardize:
+            self.scaler.fit(sample_steps(batches), DAMPING)
 
     def forward(self, sequence: Tensor, lengths: Tensor) -> Tensor:
         sequence = self.scaler(sequence)
@@ -73,11 +75,12 @@ def _reverse(sequence: Tensor, lengths: Tensor) -> Tensor:
 
 @register("lstm")
 class Lstm(Recurrent):
-    """An LSTM of `units`, on standardised steps.
+    """An LSTM of `units`.
 
     With `attention`, states are averaged with weights softmax(tanh(Wh + b)); without, `readout` takes the last
     state or the mean. `project` first maps each step to that many features, and `dropout` applies after that.
     `shortcut` appends the steps' own mean and maximum, which helps when clips are few.
+    `standardize` scales the steps by their statistics in the training folds, taken before training starts.
     """
 
     cell = nn.LSTM

@@ -9,6 +9,6 @@ encoder:
       head: {name: pool, statistics: [mean]}
     lstm:
       encoder: {name: identity, steps: 256}
-      head: {name: lstm, units: 256}
+      head: {name: lstm, units: 256, standardize: false}
 classifier:
   hidden: [256]

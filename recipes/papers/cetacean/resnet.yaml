@@ -1,6 +1,8 @@
 # Makropoulos et al.: ResNet-101 alone, frozen but for its last convolution.
 data:
   window: 30  # The paper makes one image of each clip.
+split:
+  validation: 0  # The paper trains on all of the training folds.
 frontend:
   name: mel_pcen
   highpass_hz: 1000

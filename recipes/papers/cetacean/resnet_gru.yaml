@@ -3,3 +3,4 @@ extends: papers/cetacean/resnet_lstm
 head:
   name: gru
   units: 256
+  standardize: false

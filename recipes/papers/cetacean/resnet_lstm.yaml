@@ -6,5 +6,6 @@ encoder:
 head:
   name: lstm
   units: 256
+  standardize: false
 classifier:
   hidden: [256]
