@@ -55,7 +55,14 @@ class BirdNetModel:
     @torch.inference_mode()
     def score_windows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
         """`[windows, species]` probabilities. A short window is followed by zeros."""
-        trunk, classifier, device = _network(self._weights, self.fingerprint)
+        _, classifier, _ = _network(self._weights, self.fingerprint)
+        # The classifier's weights are large, so they are read once for all batches.
+        return classifier(self.embed_windows(windows)[..., None, None]).flatten(1).sigmoid().cpu().numpy()
+
+    @torch.inference_mode()
+    def embed_windows(self, windows: Sequence[np.ndarray]) -> Tensor:
+        """`[windows, 1024]`, on the model's device. A short window is followed by zeros."""
+        trunk, _, device = _network(self._weights, self.fingerprint)
 
         @torch.inference_mode()  # The mode belongs to a thread.
         def embed(rows: np.ndarray) -> Tensor:
@@ -66,9 +73,7 @@ class BirdNetModel:
 
         lanes, size = (lanes_available(), _CPU_BATCH) if device.type == "cpu" else (1, ACCELERATOR_BATCH)
         count = min(lanes * -(-len(windows) // (lanes * size)), len(windows))
-        embeddings = in_lanes(embed, np.array_split(np.arange(len(windows)), count), lanes)
-        # The classifier's weights are large, so they are read once for all batches.
-        return classifier(torch.cat(embeddings)).flatten(1).sigmoid().cpu().numpy()
+        return torch.cat(in_lanes(embed, np.array_split(np.arange(len(windows)), count), lanes)).flatten(1)
 
 
 @lru_cache(maxsize=1)
