@@ -1,9 +1,26 @@
-"""The true sample rate of a time-expanded bat recording, from its GUANO metadata."""
+"""GUANO metadata, and the true sample rate that it gives a time-expanded bat recording."""
 
 import math
 import re
 
+from guano import GuanoFile
+
 from bioacoustic.config.settings import MAX_SAMPLE_RATE
+
+
+class _TextFields(GuanoFile):
+    """Converts no value. The library would print a warning for each odd one, such as `TE: 10.0`."""
+
+    def _coerce(self, key: str, value: str) -> str:
+        return value
+
+
+def guano_fields(guano: bytes) -> dict[str, str]:
+    """The fields of a `guan` chunk, as text."""
+    lines = [
+        line for line in guano.decode(errors="replace").splitlines() if ":" in line
+    ]  # Others are refused.
+    return dict(_TextFields()._parse("\n".join(lines)).items())
 
 
 def true_rate(guano: bytes, header_rate: int, frames: int) -> int:
@@ -11,7 +28,8 @@ def true_rate(guano: bytes, header_rate: int, frames: int) -> int:
 
     Some programs put the true rate in the header and leave `TE` as it was. The other two fields show that.
     """
-    factor, stated, seconds = (_number(guano, name) for name in (b"TE", b"Samplerate", b"Length"))
+    fields = guano_fields(guano)
+    factor, stated, seconds = (_number(fields.get(name, "")) for name in ("TE", "Samplerate", "Length"))
     expanded = round(header_rate * factor)
     if factor <= 1 or expanded > MAX_SAMPLE_RATE:
         return header_rate
@@ -23,6 +41,6 @@ def true_rate(guano: bytes, header_rate: int, frames: int) -> int:
     return header_rate if stated == header_rate else expanded
 
 
-def _number(guano: bytes, name: bytes) -> float:
-    match = re.search(rb"^[ \t]*%b[ \t]*:[ \t]*(\d{1,9}(?:\.\d+)?)" % name, guano, re.MULTILINE)
-    return float(match[1]) if match else 0.0
+def _number(text: str) -> float:
+    match = re.match(r"\d{1,9}(?:\.\d+)?", text)
+    return float(match[0]) if match else 0.0

@@ -17,6 +17,25 @@ from bioacoustic.cli.arguments import (
     split_models,
 )
 
+TimePattern = Annotated[
+    str | None, Option(metavar="PATTERN", help="How the names spell the start time, as in %d-%m-%Y_%H%M%S.")
+]
+Timezone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="The recorders' clock, where a file does not say: UTC-5, Europe/London."),
+]
+SiteLevel = Annotated[
+    int | None, Option(metavar="N", help="The site is the Nth folder below the audio. Default: the first.")
+]
+SitePattern = Annotated[
+    str | None,
+    Option(metavar="REGEX", help="The site is this pattern's group in each name, as in '^([^_]+)_'."),
+]
+Sites = Annotated[
+    Path | None,
+    Option(metavar="TABLE", help="Sites with their coordinates, time zones and deployment dates."),
+]
+
 
 def detect(
     model: Annotated[
@@ -43,8 +62,13 @@ def detect(
     ] = None,
     lon: Annotated[float | None, Option(help="The longitude that goes with --lat. West is negative.")] = None,
     week: Annotated[
-        int | None, Option(help="The week for --lat, 1 to 48. Default: from the date in each file's name.")
+        int | None, Option(help="The week for --lat, 1 to 48. Default: from each recording's date.")
     ] = None,
+    time_pattern: TimePattern = None,
+    timezone: Timezone = None,
+    site_level: SiteLevel = None,
+    site_pattern: SitePattern = None,
+    sites: Sites = None,
     channel: Channel = None,
     workers: Workers = 1,
     cluster: Cluster = None,
@@ -53,4 +77,5 @@ def detect(
     """Find calls in long recordings."""
     models, audio = split_models(model, audio)
     options = format, threshold, hop, save_clips, workers, cluster, channel_of(channel)
-    finish(bioacoustic.detect(models, audio, out, *options, species=species, lat=lat, lon=lon, week=week))
+    survey = time_pattern, timezone, site_level, site_pattern, sites
+    finish(bioacoustic.detect(models, audio, out, *options, species, lat, lon, week, *survey))

@@ -16,12 +16,10 @@ from hypothesis import strategies as st
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.readers.annotations import read_annotations
 from bioacoustic.errors import InputError
-from bioacoustic.inference import detect as detect_module
 from bioacoustic.inference.detect import detect
 from bioacoustic.inference.detection import scan as search
-from bioacoustic.inference.detection import window_scores
-from bioacoustic.inference.detection.activity import hourly_rates
-from bioacoustic.inference.detection.clock import start_time
+from bioacoustic.inference.detection import window_scores, written
+from bioacoustic.inference.detection.activity import hourly_rates, hours_recorded
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.inference.evaluate import evaluate
 from bioacoustic.inference.evaluate_detections import evaluate_detections
@@ -195,7 +193,7 @@ def test_a_chosen_channel_is_searched_saved_and_named(tmp_path):
     assert "no channel 3" in run(channel=3).failed[str(tmp_path / "a.wav")]
 
 
-@pytest.mark.parametrize("full", ["searched", "out"])
+@pytest.mark.parametrize("full", ["searched", "written"])
 def test_a_full_disk_leaves_no_table_and_the_search_goes_on_later(tmp_path, full_disk, full):
     job = LoudnessModel(), record(tmp_path / "a.wav", clicks=[3, 9]), tmp_path / "out"
     with full_disk(full), pytest.raises(InputError, match=r"Cannot write .*No space"):
@@ -237,7 +235,7 @@ def found(out, name="detections.csv"):
 @pytest.mark.parametrize("second", ["card2", "card1"])
 def test_a_second_card_adds_to_the_first(tmp_path, monkeypatch, second):
     plotted = []
-    monkeypatch.setattr(detect_module, "activity_plot", lambda *given: plotted.append(given) or b"png")
+    monkeypatch.setattr(written, "activity_plot", lambda *given: plotted.append(given) or b"png")
     out, name = tmp_path / "out", "20240501_040000"
     os.utime(record(tmp_path / "card1" / f"{name}.WAV", clicks=[3, 9]), (1e9, 1e9))
     detect(LoudnessModel(), tmp_path / "card1", out, "raven")
@@ -249,7 +247,7 @@ def test_a_second_card_adds_to_the_first(tmp_path, monkeypatch, second):
         assert sorted(len(read_annotations(table)) for table in out.glob("*.txt")) == [1, 2]
         assert len(list(out.glob("clips*/*/*.wav"))) == 1
     events, _, recorded = plotted[-1]
-    assert len(events) == 3 and [seconds for _, seconds in recorded] == [20, 20]
+    assert len(events) == 3 and recorded["end"].tolist() == [20, 20]
 
 
 def test_the_same_recording_counts_once(tmp_path, monkeypatch):
@@ -283,7 +281,7 @@ def test_results_that_no_ledger_lists_are_kept(tmp_path):
     detect(LoudnessModel(), record(tmp_path / "a.wav", clicks=[3]), out)
     for receipt in (out / ".bioacoustic" / "written").iterdir():
         receipt.write_bytes(b"")  # As version 0.1.0 left them.
-    next(out.glob(".bioacoustic/results-*.json")).unlink()
+    next(out.glob(".bioacoustic/results-*.sqlite")).unlink()
     detect(LoudnessModel(), record(tmp_path / "b.wav", clicks=[9]), out)
     assert found(out) == [3] and found(out, "detections-2.csv") == [9]
 
@@ -301,14 +299,17 @@ def test_a_dead_first_channel_is_passed_over_and_reported(tmp_path):
 
 def test_silence_within_a_recording_is_neither_scored_nor_effort(tmp_path, monkeypatch):
     plotted = []
-    monkeypatch.setattr(detect_module, "activity_plot", lambda *given: plotted.append(given) or b"png")
+    monkeypatch.setattr(written, "activity_plot", lambda *given: plotted.append(given) or b"png")
     samples = np.random.default_rng(0).uniform(0.29, 0.31, 60 * 3000)
     samples[10 * 3000 : 45 * 3000] = 0
     soundfile.write(tmp_path / "20240501_040000.WAV", samples, 3000)
     result = detect(model := LoudnessModel(), tmp_path, tmp_path / "out", hop=1)
     assert (result.seconds, result.silent_seconds, model.scored) == (25, 35, 25)
     assert "35.0 s of digital silence" in result.notes[-1]
-    assert plotted[0][2] == [(datetime(2024, 5, 1, 4), 10), (datetime(2024, 5, 1, 4, 0, 45), 15)]
+    assert plotted[0][2][["time", "start", "end"]].values.tolist() == [
+        [datetime(2024, 5, 1, 4), 0, 10],
+        [datetime(2024, 5, 1, 4, 0, 45), 45, 60],
+    ]
 
 
 def test_a_time_expanded_recording_is_timed_in_real_seconds_and_labelled_as_it_plays(tmp_path):
@@ -365,23 +366,6 @@ def test_the_best_clips_are_saved_once_and_not_searched(tmp_path):
     assert detect(model, tmp_path, tmp_path).searched == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("20210502_040000.WAV", datetime(2021, 5, 2, 4)),
-        ("5E90A4D4.WAV", datetime(2020, 4, 10, 16, 54, 44)),
-        ("S4A03895_20190522_060000.wav", datetime(2019, 5, 22, 6)),
-        ("SITE_0+1_20130511$051000.wav", datetime(2013, 5, 11, 5, 10)),
-        ("7817.230831000102.wav", datetime(2023, 8, 31, 0, 1, 2)),
-        ("20210502_040000T.WAV", None),
-        ("20211302_040000.wav", None),
-        ("6102500A.wav", None),
-    ],
-)
-def test_recorders_names_give_the_start_time(name, expected):
-    assert start_time(Path(name)) == expected
-
-
 def test_events_get_a_clock_time_and_an_activity_plot(tmp_path):
     record(tmp_path / "20240531_235955.WAV", clicks=[10])
     record(tmp_path / "unnamed.wav", clicks=[10])
@@ -392,9 +376,10 @@ def test_events_get_a_clock_time_and_an_activity_plot(tmp_path):
 
 def test_activity_is_per_recorded_hour_and_blank_where_nothing_was_recorded():
     times = pd.Series(pd.to_datetime(["2024-06-01 05:50", "2024-06-01 05:55"]))
-    rates = hourly_rates(times, [(datetime(2024, 6, 1, 5, 45), 1800), (datetime(2024, 6, 3), 60)])
+    starts = [datetime(2024, 6, 1, 5, 45), datetime(2024, 6, 3)]
+    rates = hourly_rates(times, hours_recorded(pd.DataFrame({"time": starts, "start": 0, "end": [1800, 60]})))
     assert rates.shape == (24, 3) and rates.notna().sum().tolist() == [2, 0, 1]
-    assert rates.iloc[5:7, 0].tolist() == [8, 0]
+    assert rates.iloc[5:7, 0].tolist() == pytest.approx([8, 0])
 
 
 @pytest.mark.parametrize(

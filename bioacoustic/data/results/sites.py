@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -89,7 +90,7 @@ def read_sites(path: str | Path) -> pd.DataFrame:
 
 
 def apply_sites(
-    recordings: pd.DataFrame, sites: pd.DataFrame | None, clock: str | None = None
+    recordings: pd.DataFrame, sites: pd.DataFrame | None, clock: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """The recordings with the table's `site`, any `utc_offset` that they lacked, and these columns:
 
@@ -98,7 +99,8 @@ def apply_sites(
     - `deployed_from`, `deployed_until`: the deployment's ends **by the recorder's clock**, as `time` is. NaT is no
       limit. Only sound between them is effort.
 
-    A recording that does not state its offset has that of the table's `clock`, else of `clock`, else of the
+    A recording that does not state its offset has that of the table's `clock`, else of its own in
+    `clock`, else of the
     site's time zone.
     """
     if sites is None:
@@ -129,15 +131,14 @@ def apply_sites(
 
     table["site"] = np.where(deployments < 0, table["site"], column("site", ""))
     unknown = np.flatnonzero(np.isnan(offsets) & ~np.isnat(times))
-    clocks = [
-        *(own or clock or zone for own, zone in zip(sites["clock"], sites["timezone"], strict=True)),
-        clock,
+    zones = column("clock", "")
+    for fallback in ([] if clock is None else [np.array(clock, object)]) + [column("timezone", "")]:
+        zones = np.where(zones == "", fallback, zones)
+    groups = pd.DataFrame({"site": table["site"].array, "deployment": deployments, "zone": zones}).iloc[
+        unknown
     ]
-    groups = pd.DataFrame(
-        {"site": pd.factorize(table["site"])[0][unknown], "deployment": deployments[unknown]}
-    )
-    for (_, deployment), places in groups.groupby(["site", "deployment"]).indices.items():
-        if zone := clocks[deployment]:
+    for (_, _, zone), places in groups.groupby(list(groups)).indices.items():
+        if zone:
             rows = unknown[places]
             offsets[rows] = clock_offsets(times[rows], seconds[rows], time_zone(zone))
     return table.assign(

@@ -4,7 +4,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from itertools import compress
 from pathlib import Path
 
@@ -22,8 +23,7 @@ from bioacoustic.inference.birdnet.species import (
     occurrence,
     week_of,
 )
-from bioacoustic.inference.detection.clock import start_time
-from bioacoustic.inference.detection.scan import Hits, Watcher, checked_hop, checked_threshold
+from bioacoustic.inference.detection.scan import FLOOR, Hits, Watcher, checked_hop, checked_threshold
 from bioacoustic.inference.detection.window_scores import scored_windows
 from bioacoustic.pipeline.presets import BIRDNET
 
@@ -73,26 +73,29 @@ class SpeciesScan:
             checked_threshold(threshold) or THRESHOLD, checked_hop(model, hop), channel, names, place, week
         )
 
-    def _week(self, recording: Path) -> int | None:
-        return self.week or (week_of(start) if (start := start_time(recording)) else None)
+    def threshold_of(self, label: str) -> float:
+        return self.threshold
 
-    def classes(self, model: BirdNetModel, recordings: Iterable[Path]) -> list[str]:
-        """Those that are looked for in any of these recordings."""
+    def week_at(self, start: date | None) -> int | None:
+        """The week whose species are looked for in a recording with this start. None is the whole year."""
+        return (self.week or (week_of(start) if start else None)) if self.place else None
+
+    def classes(self, model: BirdNetModel, weeks: Iterable[int | None]) -> list[str]:
+        """Those that are looked for in any of these weeks."""
         if not self.place:
             return list(self.species or model.classes)
-        file = BIRDNET.file("places")
-        scores = [occurrence(file, *self.place, week) for week in set(map(self._week, recordings))]
+        scores = [occurrence(BIRDNET.file("places"), *self.place, week) for week in set(weeks) or {self.week}]
         return list(compress(model.classes, np.max(scores, axis=0) >= LEAST_OCCURRENCE))
 
-    def notes(self, recordings: Iterable[Path]) -> list[str]:
+    def notes(self, undated: list[str]) -> list[str]:
         notes = [f"BirdNET's licence is {BIRDNET.licence}, which allows no commercial use."]
         if not self.place and not self.species:
             notes.append(
                 "Species of the whole world were looked for. Narrow them with --lat and --lon, or --species."
             )
-        if self.place and (undated := [path for path in recordings if not self._week(path)]):
+        if self.place and undated and not self.week:
             notes.append(
-                f"{counted(len(undated), 'recording has', 'recordings have')} no date in the name, so the species "
+                f"{counted(len(undated), 'recording has', 'recordings have')} no date, so the species "
                 f"of the whole year were looked for: {listing(undated, 3)}. To choose a week, give --week."
             )
         return notes
@@ -102,7 +105,7 @@ def scan_species(
     model: BirdNetModel, path: Path, search: SpeciesScan, advance: Callable[[float], None]
 ) -> Hits:
     """Like `scan_recording`, but only species that were found have windows, and these are not merged."""
-    classes = search.classes(model, [path])
+    classes, floor = search.classes(model, [search.week]), min(FLOOR, search.threshold)
     kept: dict[str, array[float]] = defaultdict(lambda: array("d"))
     reached, watcher = 0.0, Watcher(probe(path, search.channel))
     blocks = stream(path, model.sample_rate, search.channel, watch=watcher.add)
@@ -110,11 +113,11 @@ def scan_species(
         scored_windows(model, path, blocks, watcher.silences, search.hop, classes, steps)
     ) as batches:
         for spans, scores, _ in batches:
-            for row, column in zip(*np.nonzero(scores >= search.threshold), strict=True):
+            for row, column in zip(*np.nonzero(scores >= floor), strict=True):
                 kept[classes[column]].extend((*spans[row], scores[row, column]))
             advance(spans[-1, 1] - reached)
             reached = float(spans[-1, 1])
-    return watcher.hits(kept, search.hop / model.sample_rate, reached, merges=False)
+    return replace(watcher.hits(kept, search.hop / model.sample_rate, reached, merges=False), floor=floor)
 
 
 def steps(blocks: Iterable[np.ndarray], window: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:

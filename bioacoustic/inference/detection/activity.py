@@ -2,8 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Iterable
-from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -12,25 +10,23 @@ MOST_CLASSES = 8
 _MOST_DAYS = 1500
 
 
-def with_sound(
-    start: datetime, seconds: float, silences: list[tuple[float, float]]
-) -> list[tuple[datetime, float]]:
-    """The start and length of each stretch of a recording between its silences."""
-    edges = [0.0, *(edge for span in silences for edge in span), seconds]
-    stretches = zip(edges[::2], edges[1::2], strict=True)
-    return [(start + timedelta(seconds=a), b - a) for a, b in stretches if b - a >= 1e-6]
+def hours_recorded(stretches: pd.DataFrame) -> pd.Series:
+    """The share of each hour that holds sound, from a table such as `sound_stretches` gives."""
+    start = stretches["time"].to_numpy("datetime64[us]").astype(np.int64) / 3.6e9
+    end = start + (stretches["end"] - stretches["start"]).to_numpy() / 3600
+    counts = (np.ceil(end - 1e-9) - np.floor(start)).astype(int).clip(1)
+    row = np.repeat(np.arange(len(start)), counts)
+    hour = np.floor(start)[row] + np.arange(len(row)) - (counts.cumsum() - counts)[row]
+    shares = np.minimum(end[row], hour + 1) - np.maximum(start[row], hour)
+    return (
+        pd.Series(shares)
+        .groupby(hour.astype(np.int64).astype("datetime64[h]").astype("datetime64[us]"))
+        .sum()
+    )
 
 
-def hourly_rates(times: pd.Series, recorded: Iterable[tuple[datetime, float]]) -> pd.DataFrame:
+def hourly_rates(times: pd.Series, hours: pd.Series) -> pd.DataFrame:
     """Detections per recorded hour, a row per hour and a column per day. NaN where none was recorded."""
-    effort: dict[datetime, float] = {}
-    for start, seconds in recorded:
-        hour, end = start.replace(minute=0, second=0, microsecond=0), start + timedelta(seconds=seconds)
-        while hour < end:
-            following = hour + timedelta(hours=1)
-            effort[hour] = effort.get(hour, 0) + (min(following, end) - max(hour, start)) / timedelta(hours=1)
-            hour = following
-    hours = pd.Series(effort)
     rates = times.dt.floor("h").value_counts().reindex(hours.index, fill_value=0) / hours
     table = rates.set_axis(pd.MultiIndex.from_arrays([hours.index.hour, hours.index.normalize()])).unstack()
     days = pd.date_range(table.columns.min(), table.columns.max())
@@ -38,12 +34,13 @@ def hourly_rates(times: pd.Series, recorded: Iterable[tuple[datetime, float]]) -
     return table.reindex(index=range(24), columns=days if len(days) <= _MOST_DAYS else table.columns)
 
 
-def activity_plot(events: pd.DataFrame, classes: list[str], recorded: list[tuple[datetime, float]]) -> bytes:
+def activity_plot(events: pd.DataFrame, classes: list[str], stretches: pd.DataFrame) -> bytes:
     """A PNG with a panel for each of the classes that were detected most."""
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
-    shown = list(events["label"].value_counts().index[:MOST_CLASSES]) or classes[:1]
+    counts, recorded = events["label"].value_counts(), hours_recorded(stretches)
+    shown = list(counts[counts > 0].index[:MOST_CLASSES]) or classes[:1]
     figure = Figure(figsize=(9, 0.8 + 2.6 * len(shown)), layout="constrained")
     for axes, label in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):
         rates = hourly_rates(events.loc[events["label"] == label, "time"], recorded)

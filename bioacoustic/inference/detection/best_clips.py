@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from bioacoustic.audio.decode import Channel, read
+from bioacoustic.data.results.large_csv import text_path
 from bioacoustic.errors import InputError
 from bioacoustic.storage import digest, write_bytes
 
@@ -40,7 +41,7 @@ def save_best_clips(
         length = min(max(event.end - event.start, window), _MOST_WINDOWS * window)
         start = max(middle - length / 2, 0)
         try:
-            samples, rate = read(event.file, start, start + length, channel)
+            samples, rate = read(text_path(event.file), start, start + length, channel)
         except InputError as error:
             failed[event.file] = f"{error} It was searched, but its clips were not saved."
             continue

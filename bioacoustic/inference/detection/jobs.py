@@ -1,9 +1,11 @@
 """One recording's share of a `detect` run, saved as soon as it is done so that a killed run resumes."""
 
+import json
+import math
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,22 +15,26 @@ from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import SpeciesScan, scan_species
-from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording, sound_seconds
+from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording
 from bioacoustic.inference.ensemble import Scorer, load_scorer
-from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_json
+from bioacoustic.metrics.predictions import UNFAMILIAR
+from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_text
 
 # Raise this when the same model and settings would give other events.
 _VERSION = 2
 _OPENING_FRAMES = 4096
-EVENT_COLUMNS = ["start", "end", "label", "score"]
+# The most candidates of one class that a recording stores: so many, and so many more for each second.
+_CANDIDATES, _CANDIDATES_A_SECOND = 100, 1
+
+Row = tuple[float, float, str, float]
+"""Start, end, label and score."""
 
 
 @dataclass(frozen=True)
 class Searched:
     """What one recording gave."""
 
-    events: list[tuple[float, float, str, float]]
-    """Rows of `EVENT_COLUMNS`."""
+    events: list[Row]
     info: AudioInfo
     silences: list[tuple[float, float]]
     stamp: str
@@ -38,11 +44,18 @@ class Searched:
     opening: int
     """A checksum of its first samples."""
     unfamiliar: list[bool] | None = None
-    """A mark for each of `events`, from its best window, if the model can tell."""
+    """A mark for each of `events` and then of `candidates`, from its best window, if the model can tell."""
+    measures: dict[str, list[float | None]] = field(default_factory=dict)
+    """Further columns, such as `freq_min`, in the same order."""
+    candidates: list[Row] = field(default_factory=list)
+    """The events from `floor` up to the threshold."""
+    floor: float = 1.0
+    raised_floors: dict[str, float] = field(default_factory=dict)
+    """For each class that had too many candidates."""
 
     @property
-    def sound_seconds(self) -> float:
-        return sound_seconds(self.info.seconds, self.silences)
+    def columns(self) -> dict[str, list[Any]]:
+        return self.measures if self.unfamiliar is None else {**self.measures, UNFAMILIAR: self.unfamiliar}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Searched":
@@ -57,6 +70,8 @@ class Job:
     fingerprint: str
     scan: Scan | SpeciesScan
     state: Path
+    week: int | None = None
+    """For BirdNET at a place: the week whose species are looked for."""
 
     @property
     def _saved(self) -> Path:
@@ -68,6 +83,7 @@ class Job:
         with suppress(InputError, OSError, KeyError, TypeError):
             saved = read_json(self._saved)
             whole = saved["key"] == digest(_VERSION, saved["result"])
+            whole = whole and saved.get("week", self.week) == self.week
             # Not the whole content: resuming must not read terabytes again.
             if whole and saved["result"]["stamp"] == file_stamp(self.recording):
                 return Searched.from_json(saved["result"])
@@ -76,27 +92,73 @@ class Job:
     def run(self) -> Searched | str:
         """The result, or why there is none."""
         model = _load(self.model, self.fingerprint) if isinstance(self.model, tuple) else self.model
-        search: Callable[..., Hits] = scan_species if isinstance(model, BirdNetModel) else scan_recording
+        scan = replace(self.scan, week=self.week) if isinstance(self.scan, SpeciesScan) else self.scan
         try:
             info, stamp = probe(self.recording, self.scan.channel), file_stamp(self.recording)
             opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
             with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
-                hits = search(model, self.recording, self.scan, bar.advance)
+                hits = search_of(model)(model, self.recording, scan, bar.advance)
         except InputError as error:
             return str(error)
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
-        found = sorted(
-            ((round(event.start, 4), round(event.end, 4), label, round(event.score, 4)), label, event.peak)
-            for label in hits.windows
-            for event in hits.events(label)
+        result = searched(hits, scan.threshold_of, info, stamp, zlib.crc32(opening.data))
+        saved = vars(result) | {"info": vars(info)}
+        write_text(
+            self._saved, json.dumps({"key": digest(_VERSION, saved), "week": self.week, "result": saved})
         )
-        events = [row for row, _, _ in found]
-        marks = [bool(hits.unfamiliar[label][peak]) for _, label, peak in found] if hits.unfamiliar else None
-        result = Searched(events, info, hits.silences, stamp, hits.audio, zlib.crc32(opening.data), marks)
-        saved = asdict(result)
-        write_json(self._saved, {"key": digest(_VERSION, saved), "result": saved})
         return result
+
+
+def search_of(model: Scorer | BirdNetModel) -> Callable[..., Hits]:
+    """The function that searches one recording with this model, called as `scan_recording` is."""
+    return scan_species if isinstance(model, BirdNetModel) else scan_recording
+
+
+def searched(
+    hits: Hits, threshold_of: Callable[[str], float], info: AudioInfo, stamp: str, opening: int
+) -> Searched:
+    """The hits as events, and those below the threshold as candidates."""
+    most = _CANDIDATES + round(_CANDIDATES_A_SECOND * info.seconds)
+    above: list[tuple[Row, int]] = []
+    below: list[tuple[Row, int]] = []
+    raised = {}
+    for label in hits.windows:
+        threshold, weak = threshold_of(label), []
+        for event in hits.events(label):
+            span = round(event.start, 6), round(event.end, 6)
+            if hits.merges or event.score >= threshold:
+                above.append(((*span, label, round(event.score, 4)), event.peak))
+            else:  # Rounded down, so that it passes only the thresholds that its true score passes.
+                weak.append(((*span, label, math.floor(event.score * 1e4) / 1e4), event.peak))
+        if len(weak) > most:
+            cut = sorted((row[3] for row, _ in weak), reverse=True)[most]
+            weak, raised[label] = [each for each in weak if each[0][3] > cut], round(cut + 1e-4, 4)
+        below += weak
+    found = sorted(above) + sorted(below)
+    marks = [bool(hits.unfamiliar[row[2]][peak]) for row, peak in found] if hits.unfamiliar else None
+    measures = {
+        name: [_rounded(float(by_label[row[2]][peak])) for row, peak in found]
+        for name, by_label in hits.measures.items()
+    }
+    events, candidates = [row for row, _ in found[: len(above)]], [row for row, _ in found[len(above) :]]
+    return Searched(
+        events,
+        info,
+        hits.silences,
+        stamp,
+        hits.audio,
+        opening,
+        marks,
+        measures,
+        candidates,
+        hits.floor,
+        raised,
+    )
+
+
+def _rounded(value: float) -> float | None:
+    return round(value, 6) if math.isfinite(value) else None
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,5 @@
 """Searching one recording: stream it, score its windows, and merge them into events."""
 
-import zlib
 from array import array
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bioacoustic.audio.checksum import Checksum
 from bioacoustic.audio.decode import AudioInfo, Channel, probe, stream
 from bioacoustic.audio.silence import Silences
 from bioacoustic.data.clips import is_background_name
@@ -43,6 +43,13 @@ class Scan:
         }
         calls = {name: value for name, value in every.items() if not is_background_name(name)}
         return cls(calls or every, hop_samples, checked_channel(channel) or model.channel)
+
+    def threshold_of(self, label: str) -> float:
+        return self.thresholds[label]
+
+
+FLOOR = 0.1
+"""The lowest score that is stored below the threshold, so that a summary can lower that."""
 
 
 def checked_threshold(threshold: float | None) -> float | None:
@@ -79,6 +86,10 @@ class Hits:
     """Whether neighbouring windows are one event."""
     unfamiliar: dict[str, np.ndarray] | None = None
     """A mark for each row of `windows`, if the model can tell."""
+    measures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    """For each further column, such as `freq_min`, and each class, a number for each row of `windows`."""
+    floor: float = 1.0
+    """`windows` also has those from this score up to the threshold. Only for windows that do not merge."""
 
     @property
     def sound_seconds(self) -> float:
@@ -97,17 +108,16 @@ class Watcher:
     """Finds a recording's silences and checksum as its blocks go by."""
 
     def __init__(self, info: AudioInfo) -> None:
-        self.info, self.silences, self._checksum = info, Silences(info.sample_rate), 0
+        self.info, self.silences, self._checksum = info, Silences(info.sample_rate), Checksum()
 
     def add(self, block: np.ndarray) -> None:
-        self._checksum = zlib.crc32(block.data, self._checksum)
+        self._checksum.add(block)
         self.silences.add(block)
 
     def hits(self, kept: Mapping[str, array], hop: float, seconds: float, merges: bool = True) -> Hits:
         """`kept` has the start, end and score of each window in turn."""
         windows = {name: np.reshape(rows, (-1, 3)) for name, rows in kept.items()}
-        audio = f"{self.info.frames}-{self._checksum:08x}"
-        return Hits(windows, hop, seconds, self.silences.spans, self.info, audio, merges)
+        return Hits(windows, hop, seconds, self.silences.spans, self.info, str(self._checksum), merges)
 
 
 def sound_seconds(seconds: float, silences: list[tuple[float, float]]) -> float:
