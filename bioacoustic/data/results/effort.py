@@ -32,10 +32,12 @@ _AT_ONCE = 500_000
 @dataclass(frozen=True)
 class Effort:
     sites: pd.DataFrame
-    """`site`, `latitude`, `longitude`, `listed` in the table, and `timezone`, which is "" for the recorder's clock."""
+    """`site`, `latitude`, `longitude`, and `timezone`, which is "" for the recorder's clock. `listed` and
+    `zone_given` say whether the table of sites has the site, and its zone."""
     recordings: pd.DataFrame
-    """For each of the results' recordings: `site` (a row of `sites`), `hour` (NaN with no time), `seconds` that
-    count, and the seconds left out: `outside` the deployment, or `repeated` by another recording of the site."""
+    """For each of the results' recordings: `site` (a row of `sites`), `hour` (NaN with no time), whether it
+    began `deployed`, `seconds` that count, and the seconds left out: `outside` the deployment, or `repeated`
+    by another recording of the site."""
     hours: pd.DataFrame
     """`site`, `hour` (local hours since 1970) and `seconds`, in order, for each hour with any effort."""
     _stretches: pd.DataFrame
@@ -91,11 +93,13 @@ def measure_effort(results: Results, sites: str | Path | pd.DataFrame | None = N
 
     deployed = (stretches["until"] - stretches["from"]).where(stretches["timed"], stretches["length"])
     repeated = stretches["new_from"] - stretches["from"]
-    timed = recordings["time"].notna().to_numpy()
-    began = np.where(timed, _integers(recordings["time"]) - offsets, 0)
+    time = recordings["time"]
+    timed = time.notna().to_numpy()
+    began = np.where(timed, _integers(time) - offsets, 0)
     by_recording = {
         "site": site,
         "hour": np.where(timed, _local_hours(began, site, site_table), np.nan),
+        "deployed": ~(time < recordings["deployed_from"]) & ~(time >= recordings["deployed_until"]),
         "seconds": seconds(deployed - repeated),
         "outside": seconds(stretches["length"] - deployed),
         "repeated": seconds(repeated),
@@ -117,6 +121,7 @@ def _site_table(recordings: pd.DataFrame, table: pd.DataFrame | None) -> tuple[p
     ).dropna()
     first = known.sort_values("time").groupby("site")["offset"].first().reindex(sites.index)
     fixed = ["" if np.isnan(hours) else str(timezone(timedelta(hours=hours))) for hours in first]
+    sites["zone_given"] = sites["timezone"].fillna("") != ""
     sites["timezone"] = [given or own for given, own in zip(sites["timezone"].fillna(""), fixed, strict=True)]
     sites = sites.astype({"latitude": float, "longitude": float})
     return sites.assign(listed=names.isin(listed.index), utc_offset=first), site

@@ -1,0 +1,1 @@
+"""`summarize`: from a results folder to effort, activity and detection histories."""

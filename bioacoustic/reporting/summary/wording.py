@@ -1,0 +1,224 @@
+"""What a reader must know about a summary: its cautions, and a methods paragraph."""
+
+from importlib.metadata import version
+from pathlib import PureWindowsPath
+
+import numpy as np
+import pandas as pd
+
+from bioacoustic.data.results.occasions import dates
+from bioacoustic.errors import counted, listing
+from bioacoustic.reporting.summary import rules, tables
+from bioacoustic.reporting.summary.survey import MAX_ROWS, Survey
+
+_MOST_NAMED = 5
+_MOST_ESTIMATES = 3
+_STRAY_DAYS = 400
+_LEFT_OUT = {
+    tables.UNREAD: "Not searched, so no effort: {recordings} ({files}).",
+    tables.SILENT: "Digital silence is not effort: {length} in {recordings} ({files}).",
+    tables.UNTIMED: (
+        "No start time is known for {recordings}, with {length} and {calls} ({files}). These count in the totals, "
+        "and in no day, hour or occasion. `detect --time-pattern` reads other names."
+    ),
+    tables.OUTSIDE: "Outside the deployments' dates, and left out: {length} and {calls} in {recordings} ({files}).",
+    tables.REPEATED: (
+        "{length} in {recordings} overlaps another recording of its site ({files}). That time counts once, with the "
+        "calls of the recording that began first. If these are different places, give each a site of its own."
+    ),
+}
+
+
+def hours_text(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.1f} h" if hours < 1000 else f"{hours:,.0f} h"
+    return f"{hours * 60:.1f} min" if hours * 60 >= 1 else f"{hours * 3600:.3g} s"
+
+
+def notes(
+    survey: Survey,
+    classes: pd.DataFrame,
+    left_out: pd.DataFrame,
+    unsearched: list[str],
+    precision: float | None,
+) -> list[str]:
+    found = [*_left_out_notes(left_out), *_site_notes(survey), *_class_notes(survey, classes, precision)]
+    if unsearched:
+        found.append(f"Not searched for, so these have no tables: {listing(unsearched, _MOST_NAMED)}.")
+    for name, grouping in (("daily.csv", survey.by_day), ("hourly.csv", survey.by_hour)):
+        if (fitting := len(survey.labels_that_fit(grouping))) < len(survey.labels):
+            found.append(
+                f"{name} has only the {fitting:,} commonest classes, to stay within {MAX_ROWS:,} rows. "
+                "Choose others with --class."
+            )
+    if others := [path.name for path in survey.results.others]:
+        found.append(
+            f"This is of {survey.results.detections_path.name}. To summarize the folder's other results, give "
+            f"their file in place of the folder: {listing(others, _MOST_NAMED)}."
+        )
+    return found
+
+
+def _left_out_notes(left_out: pd.DataFrame) -> list[str]:
+    found = []
+    for reason, rows in left_out.groupby("reason", observed=True):
+        # The page is for sharing, so it has no more of a path than the recording's own folder.
+        files = ["/".join(PureWindowsPath(file).parts[-2:]) for file in rows["file"].iloc[:3]]
+        values = {
+            "recordings": counted(len(rows), "recording"),
+            "length": hours_text(rows["seconds"].sum() / 3600),
+            "calls": counted(rows["calls"].sum(), "call"),
+            "files": ", ".join(files) + ("; all are in left_out.csv" if len(rows) > len(files) else ""),
+        }
+        found.append(_LEFT_OUT[reason].format(**values))
+    return found
+
+
+def _site_notes(survey: Survey) -> list[str]:
+    sites = survey.effort.sites
+    timed = sites.index.isin(survey.effort.hours["site"].unique())
+    cases = {
+        "No effort, so every count is NA and none is 0": survey.site_hours == 0,
+        "Not in the table of sites": ~sites["listed"] & sites["listed"].any(),
+        "Hours are by the recorder's clock, as no time zone is known (see --sites)": timed
+        & (sites["timezone"] == ""),
+        "Hours are in UTC, as the recorder's clock was. For local time, give a time zone with --sites": (
+            timed & (sites["timezone"] == "UTC") & ~sites["zone_given"]
+        ),
+        "No sunrise or sunset without a time zone": timed
+        & (sites["timezone"] == "")
+        & sites["latitude"].notna(),
+    }
+    found = [
+        f"{text}: {listing(sites['site'][which], _MOST_NAMED)}."
+        for text, which in cases.items()
+        if which.any()
+    ]
+    days = np.unique(survey.day_numbers["day"])
+    if len(jumps := np.flatnonzero(np.diff(days) > _STRAY_DAYS)):
+        before, after = dates(days[jumps[0] : jumps[0] + 2])
+        found.append(
+            f"Nothing was recorded between {before} and {after}. If a recorder's clock was reset, give its "
+            "deployment's dates with --sites."
+        )
+    return found
+
+
+def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
+    source = classes["threshold_from"]
+    cases = {
+        "A search ranks candidates and has no threshold, so only confirmed calls count. With --precision or "
+        "--threshold, others do too": source == rules.UNCHECKED_SEARCH,
+        f"No threshold reaches a precision of {precision}, so only confirmed calls count": source
+        == rules.UNREACHED,
+        "No random sample has been reviewed, so --precision does not apply": pd.Series(
+            [precision is not None and not survey.calls[label].estimate for label in classes["label"]],
+            dtype=bool,
+        ),
+    }
+    if unheard := classes["occasions_unheard"].sum():
+        text = f"The histories have NA in {counted(unheard, 'cell')} whose detections nobody has listened to"
+        cases[f"{text}. Fill them in `review`, with the same --sites, --occasion and --day-start"] = (
+            classes["occasions_unheard"] > 0
+        )
+    return [
+        f"{text}: {listing(classes['label'][which], _MOST_NAMED)}."
+        for text, which in cases.items()
+        if which.any()
+    ]
+
+
+def methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
+    """Paragraphs for a paper."""
+    parts = [_effort_methods(survey), _call_methods(survey, classes, precision), _history_methods(survey)]
+    measured = [calls for label in survey.labels if (calls := survey.calls[label]).estimate]
+    paragraphs = [" ".join(sentence for part in parts for sentence in part)]
+    paragraphs += [
+        calls.estimate.methods(calls.rule.threshold) for calls in measured[:_MOST_ESTIMATES] if calls.estimate
+    ]
+    if rest := len(measured[_MOST_ESTIMATES:]):
+        paragraphs.append(
+            f"Precision was estimated in the same way for {counted(rest, 'other class', 'other classes')}."
+        )
+    if measured:
+        paragraphs.append(
+            "Corrected counts apply the precision of each band of score to the detections in that band, and lie "
+            "between the calls confirmed and the detections not rejected. They assume that precision at a given "
+            "score is the same at all sites and times."
+        )
+    return paragraphs
+
+
+def _effort_methods(survey: Survey) -> list[str]:
+    about, recordings = survey.results.about, survey.effort.recordings
+    models = [PureWindowsPath(path).name for path in str(about["model"]).split(", ")]
+    how = (
+        "with BirdNET 2.4"
+        if about["common_names"] and models == ["birdnet"]
+        else f"with the model {' + '.join(models)}"
+    )
+    how = "by similarity to example calls" if about["kind"] == "search" else how
+    days = dates(survey.calendar.day(survey.effort.hours["hour"].to_numpy()))
+    period = f", from {days.min()} to {days.max()}" if len(days) else ""
+    cuts = ["digital silence", *["sound outside each deployment"] * bool(recordings["outside"].any())]
+    sentences = [
+        f"We searched {hours_text(survey.site_hours.sum())} of sound in "
+        f"{counted((recordings['seconds'] > 0).sum(), 'recording')} from "
+        f"{counted((survey.site_hours > 0).sum(), 'site')}{period}, {how} (bioacoustic {version('bioacoustic')}).",
+        f"Effort is the time searched, without {' or '.join(cuts)}.",
+    ]
+    if recordings["repeated"].any():
+        sentences.append(
+            "Where a site's recordings overlapped, effort and counts came from the one that began first."
+        )
+    if untimed := (recordings["hour"].isna() & (recordings["seconds"] > 0)).sum():
+        sentences.append(f"{counted(untimed, 'recording')} with no start time counted only in the totals.")
+    if len(days):
+        zones = survey.effort.sites["timezone"][survey.effort.hours["site"].unique()]
+        names = listing(sorted({zone or "the recorder's clock" for zone in zones}))
+        sentences.append(
+            f"Hours and dates follow {names}, and days began at {survey.calendar.start_hour:02}:00."
+        )
+    return sentences
+
+
+def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
+    sentences, scored = [], classes.dropna(subset="threshold")
+    values = scored["threshold"]
+    if values.nunique() == 1:
+        sentences.append(f"A detection counted as a call at a score of {values.iloc[0]:g} or more.")
+    elif len(scored):
+        each = ", ".join(f"{label} {value:g}" for label, value in zip(scored["label"], values, strict=True))
+        each = each if len(scored) <= _MOST_NAMED else f"from {values.min():g} to {values.max():g}"
+        sentences.append(f"A detection counted as a call if it reached its class's threshold ({each}).")
+    if len(chosen := classes["label"][classes["threshold_from"] == rules.PRECISION]):
+        sentences.append(
+            f"For {listing(chosen, _MOST_NAMED)}, that was the lowest threshold with an "
+            f"estimated precision of {precision:g}."
+        )
+    if len(heard := classes["label"][classes["threshold"].isna()]):
+        sentences.append(
+            f"For {listing(heard, _MOST_NAMED)}, only calls that a listener confirmed were counted."
+        )
+    confirmed, rejected = classes["confirmed"].sum(), classes["rejected"].sum()
+    if confirmed or rejected:
+        sentences.append(
+            f"A listener confirmed {counted(confirmed, 'call')}, counted whatever the score, and rejected "
+            f"{counted(rejected, 'detection')}, which were removed."
+        )
+    elif len(classes):
+        sentences.append("No detection was confirmed or rejected by a listener.")
+    return sentences
+
+
+def _history_methods(survey: Survey) -> list[str]:
+    calendar = survey.calendar
+    if not calendar.occasions or not survey.calls:
+        return []
+    strict = survey.confirmed or all(calls.rule.only_confirmed for calls in survey.calls.values())
+    one = "a confirmed call" if strict else "any call"
+    missing = "there was no effort" + (", or where detections remained unheard" if strict else "")
+    return [
+        f"Detection histories have {counted(calendar.occasions, 'occasion')} of {counted(calendar.days, 'day')}. "
+        f"A site scored 1 on an occasion with {one}, was missing where {missing}, and scored 0 otherwise."
+    ]
