@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import tracemalloc
@@ -15,10 +16,11 @@ from hypothesis import strategies as st
 
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.readers.annotations import read_annotations
+from bioacoustic.data.results.folder import open_results
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detect import detect
+from bioacoustic.inference.detection import jobs, window_scores, written
 from bioacoustic.inference.detection import scan as search
-from bioacoustic.inference.detection import window_scores, written
 from bioacoustic.inference.detection.activity import hourly_rates, hours_recorded
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.inference.evaluate import evaluate
@@ -27,6 +29,8 @@ from bioacoustic.models.model import load_model
 from bioacoustic.training.fit import fit
 
 RATE = 1000
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+NAME = "20240501_040000.WAV"
 
 
 @dataclass
@@ -450,3 +454,130 @@ def test_annotations_are_scored_against_a_search_of_their_channel(tmp_path, chan
     (tmp_path / "a.txt").write_text("11.8\t12.2\tclick\n", encoding="utf-8")
     scores = evaluate_detections(LoudnessModel(), DataSettings(path=str(tmp_path), channel=channel))
     assert scores.metrics["found"] == found
+
+
+@pytest.fixture
+def no_plot(monkeypatch):
+    monkeypatch.setattr(written, "activity_plot", lambda *given: b"png")
+
+
+def listed(out, *columns):
+    return open_results(out).recordings()[list(columns)].values.tolist()
+
+
+def test_every_file_is_listed_with_its_effort(tmp_path, no_plot):
+    audio, out = tmp_path / "audio", tmp_path / "out"
+    record(audio / "=pond" / "card" / NAME, clicks=[5])
+    record(audio / "=pond" / "undated.wav", 10)
+    shutil.copy(audio / "=pond" / "card" / NAME, audio / "=pond" / "card" / "20240501_040000 (1).WAV")
+    for site in ("dead1", "dead2"):
+        soundfile.write(record(audio / site / NAME), np.zeros(8 * RATE), RATE)
+    (audio / "dead2" / "20240502_040000.WAV").write_bytes(b"")
+    for _ in range(2):
+        result = detect(LoudnessModel(), audio, out, timezone="UTC-5")
+        assert listed(out, "site", "seconds_searched", "seconds_silent") == [
+            ["=pond", 20, 0], ["=pond", 10, 0], ["dead1", 0, 8], ["dead2", 0, 8], ["dead2", 0, 0]
+        ]  # fmt: skip
+    assert (len(result.events), result.seconds) == (1, 30)
+    time, offset, fault = listed(out, "time", "utc_offset", "fault")[-1]
+    assert (str(time), offset) == ("2024-05-02 04:00:00", -5) and "0 bytes" in fault
+    notes = " ".join(result.notes)
+    assert "1 recording has no start time" in notes and "undated.wav" in notes and "(1).WAV" in notes
+    assert ",'=pond," in (out / "recordings.csv").read_text(encoding="utf-8")
+
+    record(audio / "dead2" / "20240502_040000.WAV", 7)
+    record(audio / "dead1" / "card2" / NAME, 3)
+    for card in ("dead2", "dead1/card2"):
+        detect(LoudnessModel(), audio / card, out)
+    assert open_results(out).recordings().groupby("site")["seconds_searched"].sum().tolist() == [30, 3, 7]
+    assert len(listed(out, "file")) == 6
+
+
+def test_a_level_a_pattern_or_a_table_names_the_site(tmp_path, no_plot):
+    record(tmp_path / "audio" / "2024" / "pond" / f"SM1_{NAME}", 2)
+    (tmp_path / "sites.csv").write_text("site,folder,timezone\nLake,pond,Asia/Tokyo\n", encoding="utf-8")
+
+    def site(**options):
+        detect(LoudnessModel(), tmp_path / "audio", tmp_path / "out", **options)
+        return listed(tmp_path / "out", "site")[0][0]
+
+    assert [site(), site(site_level=2), site(site_pattern="^([^_]+)_")] == ["2024", "pond", "SM1"]
+    assert site(sites=tmp_path / "sites.csv") == site() == "Lake"
+    assert listed(tmp_path / "out", "utc_offset") == [[9]]
+    for options in ({"site_level": 3}, {"site_pattern": "(zz)"}, {"time_pattern": "%Y-%m-%d %H"}):
+        with pytest.raises(InputError, match="SM1_"):
+            site(**options)
+
+
+def test_a_triggered_file_has_true_times_or_none(tmp_path, no_plot):
+    samples, _ = soundfile.read(
+        path := record(tmp_path / "a" / "20240501_040000T.WAV", clicks=[2, 12]), dtype="int16"
+    )
+    samples[5000:5256] = np.append([1 if 1001 >> bit & 1 else -1 for bit in range(32)], np.zeros(224))
+    soundfile.write(path, samples, RATE)
+    record(tmp_path / "a" / "20240502_040000T.WAV", clicks=[2])
+    result = detect(LoudnessModel(), tmp_path / "a", tmp_path / "out", hop=1)
+    results, expected = open_results(tmp_path / "out"), ["2024-05-01 04:00:02", "2024-05-01 04:04:28", "NaT"]
+    assert list(map(str, result.events["time"])) == list(map(str, results.detections()["time"])) == expected
+    assert results.stretches()[["start", "end"]].values.tolist() == [[0, 5], [5.256, 20], [0, 20]]
+    assert any("1 triggered recording has no times" in note for note in result.notes)
+
+
+def test_audio_is_found_after_a_move_and_never_another_cards(tmp_path, no_plot):
+    card, out = tmp_path / "project" / "card", tmp_path / "project" / "out"
+    for click in (3, 9):
+        record(card / NAME, clicks=[click])
+        detect(LoudnessModel(), card, out)
+    shutil.copytree(tmp_path / "project", tmp_path / "moved")
+    shutil.rmtree(tmp_path / "project")
+    results = open_results(tmp_path / "moved" / "out")
+    gone, there = results.detections().sort_values("start")["recording"]
+    assert results.audio_path(there) == tmp_path / "moved" / "card" / NAME
+    for recording in (gone, str(card / NAME)):
+        with pytest.raises(InputError):
+            results.audio_path(recording)
+
+
+def test_measures_and_weak_calls_are_stored_within_a_bound(tmp_path, monkeypatch):
+    def calls(model, path, scan, advance):
+        scores = np.append(np.linspace(0.1, 0.4, 301), 0.9)
+        starts = np.arange(302) * 0.010001
+        bands = {"freq_min": {"click": scores * 100}, "freq_max": {"click": scores * 200}}
+        windows = {"click": np.column_stack([starts, starts + 0.004, scores])}
+        return search.Hits(windows, 1, 10, audio="1-1", merges=False, measures=bands, floor=0.1)
+
+    monkeypatch.setattr(jobs, "search_of", lambda model: calls)
+    for format in ("raven", "audacity"):
+        detect(LoudnessModel(), record(tmp_path / "a.wav", 10), tmp_path / "out", format)
+    results = open_results(tmp_path / "out")
+    assert results.detections()[["start", "freq_max"]].values.tolist() == [[3.010301, 180]]
+    every = results.detections(below_threshold=True)
+    assert len(every) == 111 and results.about["floors"]["click"] == pytest.approx(0.29, abs=2e-4)
+    np.testing.assert_allclose(every["freq_min"], every["score"] * 100, atol=0.02)
+    for name in ("a.detections.txt", "a.detections.selections.txt"):
+        boxes = read_annotations(tmp_path / "out" / name)
+        assert boxes[["start", "low_hz", "high_hz"]].values.tolist() == [[3.010301, 90, 180]]
+
+
+def test_results_from_before_recordings_were_listed_are_added_to(tmp_path, no_plot):
+    out = shutil.copytree(FIXTURES / "results-0", tmp_path / "out")
+    with pytest.raises(InputError, match="same `detect` command again"):
+        open_results(out)
+    detect(LoudnessModel(), record(tmp_path / "wood" / NAME, clicks=[15]), out)
+    results = open_results(out)
+    assert results.detections_path.name == "detections.csv" and len(results.detections()) == 3
+    assert sorted(results.recordings()["site"]) == ["pond", "wood"]
+
+
+def test_format_1_opens_and_is_added_to_and_a_later_one_is_refused(tmp_path, no_plot):
+    out = shutil.copytree(FIXTURES / "results-1", tmp_path / "out")
+    results = open_results(out)
+    assert results.detections()["time"].tolist() == [
+        pd.Timestamp(f"2024-05-01 04:00:0{s}.875") for s in (2, 8)
+    ]
+    assert results.stretches()["end"].tolist() == [12, 20] and results.sites()["latitude"].tolist() == [51.5]
+    detect(LoudnessModel(), record(tmp_path / "wood" / NAME, clicks=[15]), out)
+    assert len(open_results(out).detections()) == 3
+    (out / "results.json").write_text(json.dumps({"format": 2}), encoding="utf-8")
+    with pytest.raises(InputError, match="format 2"):
+        open_results(out)

@@ -73,7 +73,7 @@ def search_notes(
             "model trained on. Listen before you count those."
         )
     notes += fault_notes(infos)
-    if len(silent := recordings[recordings["seconds_silent"] > 0]):
+    if len(silent := recordings[recordings["seconds_silent"] >= 0.05]):
         notes.append(
             f"{duration(silent['seconds_silent'].sum())} of digital silence is not counted as searched: "
             f"{listing(silent['file'], 3)}."
