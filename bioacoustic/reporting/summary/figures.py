@@ -11,9 +11,10 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from bioacoustic.data.results.occasions import dates
-from bioacoustic.reporting.drawing import BLUE, GREY, ORANGE, shortened
+from bioacoustic.reporting.drawing import BLUE, GREY, shortened
 
 _WIDTH, _DPI = 9.9, 130
+SUNRISE, SUNSET = "#f0a800", "#c8401e"
 _MOST_NAMES = 120
 _LETTER = 0.075  # Inches.
 _FAULT = "#b3261e"
@@ -59,13 +60,13 @@ def activity_plot(
     # The rate of a few seconds' effort can be huge, and must not bleach the rest.
     ample = rates[hours >= 0.25 * np.median(hours[hours > 0])]
     image = _cells(axes, rates, _BLUES, PowerNorm(0.5, 0, ample.max() or np.nanmax(rates) or 1))
-    for (earliest, latest), colour in zip(sun, ("#e8a200", ORANGE), strict=True):
+    for (earliest, latest), colour in zip(sun, (SUNRISE, SUNSET), strict=True):
         _sun_line(axes, earliest, latest, colour)
     ticks = np.arange(0, 25, 6)
     axes.set_yticks(ticks, [f"{(start_hour + hour) % 24:02}:00" for hour in ticks])
     axes.set(xlim=(0, len(days)), ylim=(24, 0))
     _date_axis(axes, days, 6)
-    _colour_bar(figure, axes, image, "Calls an hour")
+    _colour_bar(figure, axes, image, "Calls per hour")
 
     profile = _axes(figure, width - beside - 0.1, 0.45, beside, height - 0.7)
     effort = hours.sum(axis=1)
@@ -83,8 +84,8 @@ def _sun_line(axes: Axes, earliest: np.ndarray, latest: np.ndarray, colour: str)
     day = np.flatnonzero(~np.isnan(earliest))
     across = np.column_stack([day, day + 1, np.full(len(day), np.nan)]).ravel()
     outline = [patheffects.withStroke(linewidth=2.6, foreground="white")]
-    for times in (earliest, latest):
-        axes.plot(across, np.repeat(times[day], 3), color=colour, linewidth=1.5, path_effects=outline)
+    down = np.repeat(np.append(earliest[day], latest[day]), 3)
+    axes.plot(np.tile(across, 2), down, color=colour, linewidth=1.5, path_effects=outline)
 
 
 def _named_rows(names: list[str], below: float) -> tuple[Figure, Axes]:

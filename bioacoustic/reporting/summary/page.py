@@ -47,18 +47,16 @@ def summary_page(
         activity = dated.activity()
         side_by_side = _side_by_side(survey, classes)
     worked = days["date"][days["effort_hours"] > 0].astype(str)
+    recordings, detected = (survey.effort.recordings["seconds"] > 0).sum(), (classes["calls"] > 0).sum()
     return render(
         "summary.html",
         title=survey.results.root.name,
         facts=[
             (f"{(sites['effort_hours'] > 0).sum():,}", f"of {counted(len(sites), 'site')} with sound"),
-            (
-                hours_text(sites["effort_hours"].sum()),
-                f"searched in {counted(sites['recordings'].sum(), 'recording')}",
-            ),
+            (hours_text(sites["effort_hours"].sum()), f"of effort in {counted(recordings, 'recording')}"),
             (
                 f"{classes['calls'].sum():,}",
-                f"calls of {counted((classes['calls'] > 0).sum(), 'class', 'classes')}",
+                f"calls of {counted(detected, 'class', 'classes')}" if detected else "calls",
             ),
         ],
         period=f"{worked.min()} to {worked.max()}" if len(worked) else "",
@@ -70,7 +68,8 @@ def summary_page(
         classes=class_rows(classes),
         side_by_side=side_by_side,
         activity=activity,
-        detected=int((classes["calls"] > 0).sum()),
+        detected=detected,
+        sun_colours=(figures.SUNRISE, figures.SUNSET),
         has_sun=bool(days[["sunrise", "sunset"]].notna().any(axis=None)),
         methods=methods,
         files=files,
@@ -245,7 +244,9 @@ def _intervals(table: pd.DataFrame, layout: str) -> list[str]:
 
 
 def _number(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
 
 
 def _full_name(survey: Survey, label: str) -> str:

@@ -19,7 +19,7 @@ _LEFT_OUT = {
     tables.SILENT: "Digital silence is not effort: {length} in {recordings} ({files}).",
     tables.UNTIMED: (
         "No start time is known for {recordings}, with {length} and {calls} ({files}). These count in the totals, "
-        "and in no day, hour or occasion. `detect --time-pattern` reads other names."
+        "and in no day, hour or occasion. To read other names, give detect a --time-pattern."
     ),
     tables.OUTSIDE: "Outside the deployments' dates, and left out: {length} and {calls} in {recordings} ({files}).",
     tables.REPEATED: (
@@ -51,6 +51,11 @@ def notes(
                 f"{name} has only the {fitting:,} commonest classes, to stay within {MAX_ROWS:,} rows. "
                 "Choose others with --class."
             )
+    if survey.results.about.get("weekly_species"):
+        found.append(
+            "With --lat and --lon, a species is ruled out in the weeks when it is not expected, and has 0 there. "
+            "For arrival and departure dates, run detect with --species."
+        )
     if others := [path.name for path in survey.results.others]:
         found.append(
             f"This is of {survey.results.detections_path.name}. To summarize the folder's other results, give "
@@ -118,7 +123,7 @@ def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None)
     }
     if unheard := classes["occasions_unheard"].sum():
         text = f"The histories have NA in {counted(unheard, 'cell')} whose detections nobody has listened to"
-        cases[f"{text}. Fill them in `review`, with the same --sites, --occasion and --day-start"] = (
+        cases[f"{text}. To fill them, run review with the same --sites, --occasion and --day-start"] = (
             classes["occasions_unheard"] > 0
         )
     return [
@@ -152,11 +157,7 @@ def methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> l
 def _effort_methods(survey: Survey) -> list[str]:
     about, recordings = survey.results.about, survey.effort.recordings
     models = [PureWindowsPath(path).name for path in str(about["model"]).split(", ")]
-    how = (
-        "with BirdNET 2.4"
-        if about["common_names"] and models == ["birdnet"]
-        else f"with the model {' + '.join(models)}"
-    )
+    how = "with BirdNET 2.4" if _is_birdnet(survey) else f"with the model {' + '.join(models)}"
     how = "by similarity to example calls" if about["kind"] == "search" else how
     days = dates(survey.calendar.day(survey.effort.hours["hour"].to_numpy()))
     period = f", from {days.min()} to {days.max()}" if len(days) else ""
@@ -182,6 +183,10 @@ def _effort_methods(survey: Survey) -> list[str]:
     return sentences
 
 
+def _is_birdnet(survey: Survey) -> bool:
+    return survey.results.about["model"] == "birdnet" and bool(survey.results.about["common_names"])
+
+
 def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
     sentences, scored = [], classes.dropna(subset="threshold")
     values = scored["threshold"]
@@ -191,6 +196,15 @@ def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None
         each = ", ".join(f"{label} {value:g}" for label, value in zip(scored["label"], values, strict=True))
         each = each if len(scored) <= _MOST_NAMED else f"from {values.min():g} to {values.max():g}"
         sentences.append(f"A detection counted as a call if it reached its class's threshold ({each}).")
+    about = survey.results.about
+    if _is_birdnet(survey) and "hop" in about:
+        sentences.append(
+            f"Each window of {about['window']:g} s, taken every {about['hop']:g} s, was at most one call of a class."
+        )
+    if about.get("weekly_species"):
+        sentences.append(
+            "A species could be detected only in the weeks when BirdNET's location model expected it."
+        )
     if len(chosen := classes["label"][classes["threshold_from"] == rules.PRECISION]):
         sentences.append(
             f"For {listing(chosen, _MOST_NAMED)}, that was the lowest threshold with an "

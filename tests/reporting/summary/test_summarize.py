@@ -14,6 +14,9 @@ from bioacoustic.data.results.folder import open_results
 from bioacoustic.data.results.verdicts import add_verdicts
 from bioacoustic.errors import InputError
 from bioacoustic.reporting.summary import figures, survey
+from bioacoustic.reporting.summary.calls import Calls
+from bioacoustic.reporting.summary.rules import Rule
+from bioacoustic.reviewing.estimates import estimate_from, precision_estimates
 from bioacoustic.reviewing.sample import lots, sample_order
 from bioacoustic.storage import from_text_cell
 
@@ -225,15 +228,31 @@ def test_precision_chooses_thresholds_and_corrects_counts(make_results):
     )
 
     totals = summarize(folder).totals
-    for site, truth in enumerate([true[:2000].sum(), true[2000:].sum()]):
-        low, value, high, counted = totals.loc[site, ["calls_low", "calls_corrected", "calls_high", "calls"]]
-        assert 0.7 * truth < low < min(value, truth) <= max(value, truth) < high < 0.75 * counted
+    overall = precision_estimates(results)["owl"].calls_above(0.5)[0]
+    assert totals["calls_corrected"].sum() == pytest.approx(overall, abs=0.1)
+    # The second site has low scores, so more of its detections are false.
+    assert (totals["calls_corrected"][:2] / [2000, 1000]).tolist() == pytest.approx([0.55, 0.27], abs=0.1)
     assert totals["calls_corrected"][2:].isna().all()
     summary = summarize(folder, precision=0.8)
     chosen = summary.classes.set_index("label")["threshold"]
     assert true[scores >= chosen["owl"]].mean() == pytest.approx(0.8, abs=0.08)
     assert chosen["frog"] == 0.5
     assert any("--precision does not apply: frog" in note for note in summary.notes)
+
+
+def test_the_intervals_of_sites_cover_their_true_calls():
+    random, site, covered = np.random.default_rng(0), np.repeat([0, 1, 2], [2000, 1000, 30]), []
+    for _ in range(200):
+        scores = random.uniform(0.5, np.array([1, 0.7, 1])[site])
+        true = random.random(len(site)) < (scores - 0.45) / 0.55
+        order = sample_order(scores, random.random(len(site)), 0.5)
+        verdict = np.zeros(len(site), int)
+        verdict[order[:300]] = np.where(true[order[:300]], 1, 2)
+        estimate = estimate_from("owl", scores, order, np.array(["", "yes", "no"])[verdict], 0.5)
+        _, low, high = Calls(Rule(0.5), estimate, site, site, site < 0, scores, verdict).corrected(site, 3).T
+        truth = np.bincount(site, true)
+        covered.append((low <= truth) & (truth <= high))
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 3, abs=0.04)
 
 
 def test_a_precision_that_is_never_reached_leaves_the_confirmed_calls(make_results):
