@@ -54,7 +54,7 @@ def start_time(path: Path, metadata: Metadata, pattern: str | None = None) -> St
         return asked, "pattern"
     # With a pattern, the usual spellings are not tried: they could read its fields in another order.
     named = None if pattern else named_time(path)
-    return stated or (named and (named, "name"))
+    return stated or ((named, "name") if named else None)
 
 
 def named_time(path: PurePath) -> datetime | None:

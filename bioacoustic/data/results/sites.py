@@ -1,7 +1,6 @@
 """The user's table of sites: which recordings each has, where it is, and when a recorder was out there."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bioacoustic.data.readers.names import caseless, clean
 from bioacoustic.data.readers.sheets import NoHeaderError, find_column, numbers, read_sheet, texts
 from bioacoustic.data.results.zones import clock_offsets, time_zone, zone_offsets
 from bioacoustic.errors import InputError
@@ -52,7 +52,11 @@ def read_sites(path: str | Path) -> pd.DataFrame:
 
     def cells(key: str) -> list[str]:
         given = texts(sheet, found[key], path) if key in found else [""] * len(sheet)
-        return given if key in ("site", "folder") else ["" if c.lower() in _NOTHING else c for c in given]
+        return (
+            [*map(clean, given)]
+            if key in ("site", "folder")
+            else ["" if c.lower() in _NOTHING else c for c in given]
+        )
 
     table = pd.DataFrame({key: cells(key) for key in ("site", "folder")}, index=sheet.index)
     _refuse(table["site"] == "", path, "the site has no name")
@@ -76,7 +80,7 @@ def read_sites(path: str | Path) -> pd.DataFrame:
         ]
         table[key] = np.array(moments, "datetime64[us]")
     _refuse(table["end"] <= table["start"], path, "the deployment ends before it starts")
-    keys = table["site"].map(_key)
+    keys = table["site"].map(caseless)
     table["site"] = table["site"].groupby(keys).transform("first")
     for key in ("latitude", "longitude", "timezone"):  # Once is enough for a site.
         known = table[key].where(table[key] != "")
@@ -157,12 +161,12 @@ def _members(recordings: pd.DataFrame, sites: pd.DataFrame) -> list[np.ndarray]:
     by_site: dict[str, list[int]] = {}
     codes, names = pd.factorize(recordings["site"].to_numpy(object))
     for code, rows in pd.Series(codes).groupby(codes).indices.items():
-        by_site.setdefault(_key(names[code]), []).extend(rows)
-    folders = [_key(folder).replace("\\", "/").strip("/") for folder in sites["folder"]]
+        by_site.setdefault(caseless(names[code]), []).extend(rows)
+    folders = [caseless(folder).replace("\\", "/").strip("/") for folder in sites["folder"]]
     by_folder: dict[str, list[int]] = {folder: [] for folder in folders if folder}
     depths = {folder.count("/") + 1 for folder in by_folder}
     for row, path in enumerate(recordings["path"] if by_folder else []):
-        *parents, name = _key(path).replace("\\", "/").split("/")
+        *parents, name = caseless(path).replace("\\", "/").split("/")
         runs = {"/".join(parents[first : first + depth]) for depth in depths for first in range(len(parents))}
         for folder in by_folder.keys() & {
             *runs,
@@ -171,7 +175,7 @@ def _members(recordings: pd.DataFrame, sites: pd.DataFrame) -> list[np.ndarray]:
         }:
             by_folder[folder].append(row)
     return [
-        np.array(by_folder[folder] if folder else by_site.get(_key(site), []), int)
+        np.array(by_folder[folder] if folder else by_site.get(caseless(site), []), int)
         for site, folder in zip(sites["site"], folders, strict=True)
     ]
 
@@ -182,10 +186,6 @@ def _offsets_at(times: np.ndarray, zones: list[str]) -> np.ndarray:
         rows = (np.array(zones) == zone) & ~np.isnat(times)
         offsets[rows] = zone_offsets(times[rows], time_zone(zone))[0]
     return offsets
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def _refuse(wrong: pd.Series, path: Path, cause: str) -> None:

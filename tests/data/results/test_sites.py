@@ -24,7 +24,8 @@ def recordings(*rows):
 def test_a_table_reads_the_same_however_it_was_saved(table):
     plain = table("site,lat,lon,timezone,start,end\n007,51.5,-0.1,UTC-5,2024-05-31 18:30,2024-06-20\n")
     saved = table(
-        "Survey\n\nSite;Latitude;Long;Time zone;Deployed;Retrieved\n007;51,5;-0,1;-5;31.05.2024 6:30 PM;20 Jun 2024\n;;\n"
+        "Survey\n\nSite;Latitude;Long;Time zone;Deployed;Retrieved\n"
+        "007;51,5;-0,1;-5;31.05.2024 6:30 PM;20 Jun 2024\n;;\n"
     )
     pd.testing.assert_frame_equal(saved, plain)
     assert plain.loc[0, ["site", "end"]].tolist() == ["007", pd.Timestamp("2024-06-21")]
