@@ -6,13 +6,39 @@ from typing import Annotated
 from typer import Argument, Option
 
 import bioacoustic
-from bioacoustic.cli.arguments import Audio, finish
+from bioacoustic.cli.arguments import Cluster, Workers, channel_of, finish
+from bioacoustic.cli.detect import SiteLevel, SitePattern, Sites, TimePattern, Timezone
 
 
 def search(
-    examples: Annotated[Path, Argument(metavar="EXAMPLES")],
-    audio: Audio,
-    out: Annotated[Path, Option(metavar="DIR")],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for the results. Alone, it is ranked again.")
+    ],
+    examples: Annotated[
+        Path | None, Argument(metavar="EXAMPLES", help="A clip, a folder of clips, or annotations.")
+    ] = None,
+    audio: Annotated[list[Path] | None, Argument(metavar="AUDIO...", help="Files or folders.")] = None,
+    birdnet: Annotated[
+        bool | None, Option(help="Use BirdNET too. Default: if it is installed and hears the call's band.")
+    ] = None,
+    store: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to keep what is computed. Default: with the results.")
+    ] = None,
+    time_pattern: TimePattern = None,
+    timezone: Timezone = None,
+    site_level: SiteLevel = None,
+    site_pattern: SitePattern = None,
+    sites: Sites = None,
+    channel: Annotated[
+        str | None, Option(help="A channel's number from 1, or mean. Default: the first with sound.")
+    ] = None,
+    workers: Workers = 1,
+    cluster: Cluster = None,
 ) -> None:
-    """Find sounds like a few examples, with no training."""
-    finish(bioacoustic.search(examples, audio, out))
+    """Find sounds like a few examples, with no training. It learns from the folder's verdicts."""
+    survey = time_pattern, timezone, site_level, site_pattern, sites
+    finish(
+        bioacoustic.search(
+            examples, audio or (), out, birdnet, store, workers, cluster, channel_of(channel), *survey
+        )
+    )

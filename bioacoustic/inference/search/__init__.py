@@ -1,0 +1,1 @@
+"""Finding sounds like a few examples, and ranking them again as verdicts come in."""

@@ -1,0 +1,87 @@
+"""One recording's share of a search: a single pass over its audio for whatever the store lacks."""
+
+import heapq
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import tee
+from pathlib import Path
+
+from bioacoustic import console
+from bioacoustic.audio.checksum import checksum_of
+from bioacoustic.audio.decode import AudioInfo, Channel, probe, read, stream
+from bioacoustic.errors import InputError
+from bioacoustic.inference.detection.jobs import Searched
+from bioacoustic.inference.detection.scan import Watcher
+from bioacoustic.inference.search import embeddings
+from bioacoustic.inference.search.query import Query
+from bioacoustic.inference.search.store import Columns, joined
+from bioacoustic.storage import file_stamp
+
+_OPENING_FRAMES = 4096
+
+
+@dataclass(frozen=True)
+class Scanned:
+    facts: Searched
+    """With no events."""
+    tables: dict[str, Columns]
+
+
+@dataclass(frozen=True)
+class Job:
+    recording: Path
+    channel: Channel
+    queries: list[Query]
+    tables: frozenset[str]
+    """The store's tables that need this recording's rows."""
+    namesakes: dict[tuple[int, str], frozenset[str]] = field(default_factory=dict)
+    """The same for stored recordings of this name, by their opening and checksum. It may be one of them, moved."""
+
+    def run(self) -> Scanned | str:
+        """The result, or why there is none."""
+        try:
+            info, stamp = probe(self.recording, self.channel), file_stamp(self.recording)
+            if info.sample_rate / 2 <= (lowest := min(query.scale.centre for query in self.queries)):
+                raise InputError(
+                    f"{self.recording} is sampled at {info.sample_rate:,} Hz, so it cannot hold a call "
+                    f"around {lowest:,.0f} Hz."
+                )
+            opening = zlib.crc32(
+                read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)[0].data
+            )
+            tables = self.tables
+            if any(opening == known for known, _ in self.namesakes):
+                tables = self.namesakes.get((opening, checksum_of(self.recording, info.channel)), tables)
+            computed = self._compute(tables, info, watcher := Watcher(info))
+        except InputError as error:
+            return str(error)
+        except OSError as error:
+            return f"Cannot read {self.recording}: {error.strerror}."
+        heard = watcher.hits({}, 0, info.seconds)
+        return Scanned(Searched([], info, heard.silences, stamp, heard.audio, opening), computed)
+
+    def _compute(self, tables: frozenset[str], info: AudioInfo, watcher: Watcher) -> dict[str, Columns]:
+        views = {query.table: query.candidates for query in self.queries}
+        views = {
+            name: view
+            for name, view in (views | {embeddings.TABLE: embeddings.embed_recording}).items()
+            if name in tables
+        }
+        blocks = stream(self.recording, info.sample_rate, info.channel, watch=watcher.add)
+
+        def named(name: str, parts: Iterator[tuple[float, Columns]]) -> Iterator[tuple[float, str, Columns]]:
+            return ((reached, name, columns) for reached, columns in parts)
+
+        copies = zip(views.items(), tee(blocks, len(views)), strict=True)
+        running = [named(name, view(own, info.sample_rate)) for (name, view), own in copies]
+        parts, done = {name: list[Columns]() for name in views}, 0.0
+        with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
+            # The views advance together, so only a few blocks are held.
+            for reached, name, columns in heapq.merge(*running, key=lambda part: part[0]):
+                parts[name].append(columns)
+                bar.advance(reached - done)
+                done = reached
+        for _ in blocks:  # With no view to compute, the silences are still to be found.
+            pass
+        return {name: joined(own) for name, own in parts.items()}
