@@ -18,10 +18,12 @@ from bioacoustic.inference.birdnet.scan import SpeciesScan
 from bioacoustic.inference.birdnet.species import SpeciesList
 from bioacoustic.inference.detection.collected import Collected, collect
 from bioacoustic.inference.detection.detections import Detections
-from bioacoustic.inference.detection.jobs import Job, Searched
+from bioacoustic.inference.detection.jobs import Job
 from bioacoustic.inference.detection.ledger import Entry, open_ledger
-from bioacoustic.inference.detection.notes import earlier_notes, search_notes, survey_notes
+from bioacoustic.inference.detection.model_notes import search_notes
+from bioacoustic.inference.detection.notes import earlier_notes, survey_notes
 from bioacoustic.inference.detection.scan import Scan
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.survey import Origin, Survey
 from bioacoustic.inference.detection.tables import output_names
 from bioacoustic.inference.detection.written import Format, write_clips, write_labels, write_tables

@@ -23,7 +23,8 @@ from bioacoustic.inference.birdnet.species import (
     occurrence,
     week_of,
 )
-from bioacoustic.inference.detection.scan import FLOOR, Hits, Watcher, checked_hop, checked_threshold
+from bioacoustic.inference.detection.hits import Hits, Watcher
+from bioacoustic.inference.detection.scan import FLOOR, checked_hop, checked_threshold
 from bioacoustic.inference.detection.window_scores import scored_windows
 from bioacoustic.pipeline.presets import BIRDNET
 

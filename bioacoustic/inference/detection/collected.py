@@ -13,8 +13,8 @@ from bioacoustic.data.results.folder import RECORDING_COLUMNS
 from bioacoustic.data.results.large_csv import categorical, path_text
 from bioacoustic.data.results.sites import apply_sites
 from bioacoustic.data.results.timeline import gap_table
-from bioacoustic.inference.detection.jobs import Searched
 from bioacoustic.inference.detection.ledger import Entry
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.metrics.predictions import UNFAMILIAR
 from bioacoustic.storage import full_path
 

@@ -5,19 +5,19 @@ import math
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from bioacoustic import console
 from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import SpeciesScan, scan_species
-from bioacoustic.inference.detection.scan import Hits, Scan, scan_recording
+from bioacoustic.inference.detection.hits import Hits
+from bioacoustic.inference.detection.scan import Scan, scan_recording
+from bioacoustic.inference.detection.searched import Row, Searched
 from bioacoustic.inference.ensemble import Scorer, load_scorer
-from bioacoustic.metrics.predictions import UNFAMILIAR
 from bioacoustic.storage import digest, file_stamp, read_json, real_path, write_text
 
 # Raise this when the same model and settings would give other events.
@@ -25,41 +25,6 @@ _VERSION = 2
 _OPENING_FRAMES = 4096
 # The most candidates of one class that a recording stores: so many, and so many more for each second.
 _CANDIDATES, _CANDIDATES_A_SECOND = 100, 1
-
-Row = tuple[float, float, str, float]
-"""Start, end, label and score."""
-
-
-@dataclass(frozen=True)
-class Searched:
-    """What one recording gave."""
-
-    events: list[Row]
-    info: AudioInfo
-    silences: list[tuple[float, float]]
-    stamp: str
-    """The file's `file_stamp`."""
-    audio: str
-    """A checksum of its samples."""
-    opening: int
-    """A checksum of its first samples."""
-    unfamiliar: list[bool] | None = None
-    """A mark for each of `events` and then of `candidates`, from its best window, if the model can tell."""
-    measures: dict[str, list[float | None]] = field(default_factory=dict)
-    """Further columns, such as `freq_min`, in the same order."""
-    candidates: list[Row] = field(default_factory=list)
-    """The events from `floor` up to the threshold."""
-    floor: float = 1.0
-    raised_floors: dict[str, float] = field(default_factory=dict)
-    """For each class that had too many candidates."""
-
-    @property
-    def columns(self) -> dict[str, list[Any]]:
-        return self.measures if self.unfamiliar is None else {**self.measures, UNFAMILIAR: self.unfamiliar}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Searched":
-        return replace(cls(**saved), info=AudioInfo(**saved["info"]))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from filelock import FileLock
 
 from bioacoustic.data.results.large_csv import path_text
 from bioacoustic.errors import InputError
-from bioacoustic.inference.detection.jobs import Searched
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.survey import Origin, Survey
 from bioacoustic.storage import digest, file_stamp, read_json, real_path
 

@@ -13,8 +13,8 @@ from bioacoustic.data.results.writer import detection_table, write_results
 from bioacoustic.inference.detection.activity import activity_plot
 from bioacoustic.inference.detection.best_clips import save_best_clips
 from bioacoustic.inference.detection.collected import Collected
-from bioacoustic.inference.detection.jobs import Searched
 from bioacoustic.inference.detection.ledger import Ledger
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.outputs import OutputFolder
 
