@@ -49,6 +49,16 @@ def test_ridge_gives_scikit_learns_scores():
     np.testing.assert_allclose(ours, ridge.decision_function(test), atol=1e-3)
 
 
+def test_ridge_with_one_scale_gives_scikit_learns_scores():
+    train, labels, test = problem(4)
+    weights = np.linspace(0.1, 3, len(train))
+    spec = {"name": "ridge", "alpha": 0.5, "standardize": "together"}
+    ours = logits(spec, train, np.eye(4, dtype=bool)[labels], test, weights=weights)
+    scale = StandardScaler().fit(train, sample_weight=weights).var_.mean() ** 0.5
+    ridge = RidgeClassifier(6).fit(train / scale, labels, weights)
+    np.testing.assert_allclose(ours, ridge.decision_function(test / scale), atol=1e-3)
+
+
 def test_equalized_ridge_measures_from_the_centre_with_equal_lengths():
     train, labels, test = problem(4)
     ours = logits(

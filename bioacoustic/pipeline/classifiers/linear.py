@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -30,6 +30,7 @@ class Ridge(Linear):
 
     `equalize` gives every class's weights the same length, so that a class known from few recordings is not
     drowned out at a new site. Turn `standardize` off after an encoder that has balanced its features.
+    With `together`, all features share one scale, so that weak ones stay weak.
 
     `mixes` are ways to weigh the views of a balanced `parallel` encoder. Each gives some views a weight, where
     all the others together weigh 1. One is chosen on inner folds: the first, unless another is clearly better.
@@ -40,10 +41,11 @@ class Ridge(Linear):
         context: Context,
         alpha: NumberOrGrid = 0.2,
         equalize: bool | Annotated[list[bool], Field(min_length=1, max_length=2)] = False,
-        standardize: bool = True,
+        standardize: bool | Literal["together"] = True,
         mixes: Annotated[tuple[dict[str, NonNegativeFloat], ...], Field(max_length=100)] = (),
     ) -> None:
-        super().__init__(context, standardize, alpha=alpha, equalize=equalize)
+        super().__init__(context, standardize is True, alpha=alpha, equalize=equalize)
+        self.one_scale = standardize == "together"
         self.mixes = _view_shares(mixes, context)
 
     @property
@@ -69,10 +71,13 @@ class Ridge(Linear):
         roots = np.sqrt(examples.weights, dtype=np.float32)[:, None]
         features -= centre
         features *= roots
+        alpha = setting["alpha"] * self.context.width
+        if self.one_scale:  # The same as dividing the features by the root of their mean variance.
+            squares = np.einsum("ij,ij->i", features, features).sum()
+            alpha *= float(squares / examples.weights.sum() / self.context.width) or 1.0
         scales = self._view_scales(setting.get("mix"))
         if self.mixes:
             features *= scales
-        alpha = setting["alpha"] * self.context.width
         weight = np.atleast_2d(
             ridge_regression(features, (answers - usual) * roots, alpha, solver="cholesky")
         )

@@ -20,6 +20,7 @@ from bioacoustic.registry import register
 from bioacoustic.storage import read_json, write_json
 
 Side = Annotated[int, Field(ge=32, le=2048)]
+Stage = Annotated[int, Field(ge=1, le=4)]
 _LAYERS = "layers.json"
 
 
@@ -27,6 +28,7 @@ _LAYERS = "layers.json"
 class Timm(Encoder):
     """A CNN from timm, read after `stage` (1 to 4; strides 4 to 32), with frequency averaged into `bands`.
 
+    With `first_stage`, the stages from that one on are read too, averaged down to the size of the last.
     `trainable` is the part that learns; all before it is frozen and cached. `weights` is a local file to use
     instead of downloading. `size` resizes each window to `[height, width]`. `steps_per_column` cuts each column
     of the feature map along frequency into that many steps. Pretrained batch norms keep their statistics.
@@ -42,12 +44,13 @@ class Timm(Encoder):
         model: str = "resnet18",
         pretrained: bool = True,
         weights: str | None = None,
-        stage: Annotated[int, Field(ge=1, le=4)] = 3,
+        stage: Stage = 3,
         trainable: Trainable = "none",
         bands: Annotated[int, Field(ge=1, le=256)] | None = 4,
         standardize: bool = False,
         size: tuple[Side, Side] | None = None,
         steps_per_column: Annotated[int, Field(ge=1, le=16)] = 1,
+        first_stage: Stage | None = None,
     ) -> None:
         super().__init__(context)
         self.bands, self.size, self.steps_per_column = bands, size, steps_per_column
@@ -57,13 +60,16 @@ class Timm(Encoder):
         if context.saved and (context.saved / _LAYERS).is_file():
             self.fixed, self.tuned = _read_layers(context.saved / _LAYERS)
         else:
-            trunk, stage_before = _create_trunk(model, stage, self.pretrained and not context.saved, weights)
+            read = range(first_stage or stage, stage + 1)
+            trunk, stage_before = _create_trunk(model, read, self.pretrained and not context.saved, weights)
             self.fixed, self.tuned = split_graph(trunk, trainable, stage_before)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
     def check(cls, arguments: dict[str, Any], signal: Signal) -> None:
         check_source(arguments["model"], arguments["weights"])
+        if (arguments["first_stage"] or 1) > arguments["stage"]:
+            raise SettingError("first_stage", f"must not be after `stage`, which is {arguments['stage']}.")
 
     def train(self, mode: bool = True) -> "Timm":
         super().train(mode)
@@ -102,8 +108,7 @@ class Timm(Encoder):
     def _finish(self, *crossing: Tensor) -> list[Tensor]:
         if any(map(_must_be_contiguous, self.tuned.parameters())):
             crossing = tuple(maps.clone(memory_format=torch.contiguous_format) for maps in crossing)
-        (maps,) = self.tuned(*crossing)
-        maps = maps.permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
+        maps = _join_stages(*self.tuned(*crossing)).permute(0, 3, 2, 1)  # [batch, time, frequency, channels]
         height = maps.shape[2]
         if self.bands and self.bands < height:
             averages = functional.adaptive_avg_pool1d(
@@ -123,6 +128,17 @@ class Timm(Encoder):
             write_json(folder / _LAYERS, parts)
 
 
+def _join_stages(*stages: Tensor) -> Tensor:
+    """The channels of all the maps, at the size of the last. Each stage halves the one before."""
+    joined = stages[0]
+    for maps in stages[1:]:
+        joined = functional.avg_pool2d(joined, 2, ceil_mode=True)
+        if joined.shape[2:] != maps.shape[2:]:
+            raise SettingError("encoder.first_stage", "needs a model whose stages halve the map. Give null.")
+        joined = torch.cat([joined, maps], dim=1)
+    return joined
+
+
 def _must_be_contiguous(trained: Tensor) -> bool:
     """On Apple's GPUs, older versions of torch give batch norm wrong gradients in channels-last."""
     return trained.is_mps
@@ -137,9 +153,10 @@ def _read_layers(path: Path) -> tuple[fx.GraphModule, fx.GraphModule]:
     return fixed.requires_grad_(False), tuned
 
 
-def _create_trunk(model: str, stage: int, pretrained: bool, weights: str | None) -> tuple[Any, str]:
-    """The network as a graph that ends at `stage`, and the module that ends the stage before."""
-    options = {"features_only": True, "feature_cls": "fx", "out_indices": (stage - 5,)}
+def _create_trunk(model: str, read: range, pretrained: bool, weights: str | None) -> tuple[Any, str]:
+    """The network as a graph that gives the stages in `read`, and the module that ends the last but one stage."""
+    stage = read[-1]
+    options = {"features_only": True, "feature_cls": "fx", "out_indices": tuple(each - 5 for each in read)}
     network = create_network(
         model, pretrained, weights, lambda built: built.graph_module.state_dict(), **options
     )
