@@ -15,4 +15,4 @@ from bioacoustic.pipeline.encoders import (  # noqa: F401
     vit,
 )
 from bioacoustic.pipeline.frontends import mel, mfcc, scalogram, waveform  # noqa: F401
-from bioacoustic.pipeline.heads import pooling, recurrent  # noqa: F401
+from bioacoustic.pipeline.heads import band_lstm, pooling, recurrent  # noqa: F401

@@ -10,10 +10,10 @@ parameters:
     distribution: log_uniform_values
     min: 0.0001
     max: 0.01
-  head.name:
-    values: [gru, lstm]
-  head.bidirectional:
-    values: [true, false]
+  head.units:
+    values: [16, 32, 64]
+  frontend.scale:
+    values: [htk, linear]
 command:
   - bioacoustic
   - fit

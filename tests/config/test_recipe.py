@@ -63,8 +63,8 @@ def test_a_child_overrides_its_parent_and_paths_follow_their_own_file(tmp_path):
 
 
 def test_switching_a_component_keeps_the_arguments_that_it_shares():
-    before = load_recipe("crnn").head
-    assert load_recipe("crnn", ["head.units=9", "head.name=gru"]).head == before | {
+    before = load_recipe("resnet_bilstm").head
+    assert load_recipe("resnet_bilstm", ["head.units=9", "head.name=gru"]).head == before | {
         "name": "gru",
         "units": 9,
     }

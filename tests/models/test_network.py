@@ -250,7 +250,7 @@ def test_a_weights_file_cannot_run_code(tmp_path):
 
 def test_batch_norm_trains_on_a_single_value_with_its_running_statistics():
     tiny = [UNTRAINED, "encoder.model=test_resnet", "encoder.stage=4", "frontend.bands=32"]
-    network = copy.deepcopy(build("crnn", *tiny, "encoder.trainable=last_conv")).train()
+    network = copy.deepcopy(build("crnn", *tiny, "head=lstm", "encoder.trainable=last_conv")).train()
     *_, norm = (layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d))
     before, waves = norm.running_mean.clone(), torch.randn(2, 1, 1000)
     network.embed(network.forward_frozen(full(waves[:1]))).sum().backward()
