@@ -14,6 +14,7 @@ from pyarrow import csv
 from bioacoustic.outputs import OutputFolder, shortened
 from bioacoustic.storage import as_text_cell, digest
 
+_DIGITS = 7
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _ROWS_AT_ONCE = 200_000
 
@@ -79,18 +80,24 @@ def history_cells(history: np.ndarray) -> list[list[str]]:
 
 
 def effort_cells(hours: np.ndarray) -> Iterator[list[str]]:
-    return ([f"{value:.7g}" for value in row.tolist()] for row in hours)
+    return ([f"{value:.{_DIGITS}g}" for value in row.tolist()] for row in hours)
 
 
 def _column(column: pd.Series) -> pa.Array:
     if column.dtype.kind == "f":
-        # Single precision prints about seven digits, however small the number is.
-        return pa.array(column.to_numpy(np.float32), from_pandas=True)
+        return pa.array(_rounded(column.to_numpy()), from_pandas=True)
     if column.dtype.kind in "iuM":
         return pa.array(column, from_pandas=True)
     codes, texts = pd.factorize(column)
     cells = pa.array([as_text_cell(_text(text)) for text in texts.tolist()], pa.string())
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), cells)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To significant digits, so that the briefest effort does not become 0."""
+    sizes = np.log10(abs(values), out=np.zeros(len(values)), where=np.isfinite(values) & (values != 0))
+    scale = 10 ** np.clip(_DIGITS - 1 - np.floor(sizes), 0, 20)
+    return np.round(values * scale) / scale
 
 
 def _text(text: str) -> str:
