@@ -8,8 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bioacoustic.data.results.folder import Results
-from bioacoustic.data.results.verdict_matching import matched_verdicts
-from bioacoustic.data.results.verdicts import read_verdicts
+from bioacoustic.data.results.verdicts import read_verdicts, verdicts_of
 from bioacoustic.errors import counted
 from bioacoustic.reviewing.sample import band_of, lots, sample_order, score_bands
 from bioacoustic.reviewing.stratified import stratified_total
@@ -107,8 +106,8 @@ class PrecisionEstimate:
         text = (
             f"To estimate precision for {self.label}, {counted(len(self.scores), 'detection')} with scores from "
             f"{self.scores[0]:.3g} to {self.scores[-1]:.3g} were divided into {counted(len(self._edges), 'band')} of "
-            f"score, and a stratified random sample of {len(self.sample_scores):,} was reviewed with the scores hidden. "
-            f"Of these, {said['yes']:,} were confirmed and {said['no']:,} rejected"
+            f"score, and a stratified random sample of {len(self.sample_scores):,} was reviewed with the scores "
+            f"hidden. Of these, {said['yes']:,} were confirmed and {said['no']:,} rejected"
             + (f"; {said['unsure']:,} were uncertain and counted as false. " if said["unsure"] else ". ")
             + "Each band was weighted by its number of detections. Intervals are 95% score intervals for a "
             "stratified sample, with a finite-population correction."
@@ -160,23 +159,23 @@ def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
             threshold = results.about.get("thresholds", {}).get(label)
             scores = own["score"].to_numpy()
             order = sample_order(scores, lots(own, recordings), threshold)
-            said = np.append(verdicts["verdict"].to_numpy(object), "")[matched_verdicts(own, verdicts)]
+            said = verdicts_of(own, verdicts).array
             estimates[label] = estimate_from(label, scores, order, said, threshold)
     return {label: estimate for label, estimate in estimates.items() if estimate}
 
 
-def sample_size(order: np.ndarray, said: np.ndarray) -> int:
+def sample_size(order: np.ndarray, said: np.ndarray | pd.Categorical) -> int:
     """The sample ends at the first detection in the order that has no verdict.
 
     A verdict that was given in another way counts once the order reaches it, and no sooner. So hearing the best
     first neither biases the sample nor has to be repeated.
     """
-    unheard = said[order] == ""
+    unheard = np.asarray(said == "")[order]
     return int(unheard.argmax()) if unheard.any() else len(order)
 
 
 def estimate_from(
-    label: str, scores: np.ndarray, order: np.ndarray, said: np.ndarray, threshold: float | None
+    label: str, scores: np.ndarray, order: np.ndarray, said: np.ndarray | pd.Categorical, threshold: float | None
 ) -> PrecisionEstimate | None:
     """`said` is each detection's verdict or "". None if too few of the sample have been heard."""
     sample = order[: sample_size(order, said)]

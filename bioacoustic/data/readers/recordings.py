@@ -14,9 +14,11 @@ from bioacoustic.data.readers.annotations import annotation_format, read_annotat
 from bioacoustic.data.readers.locate import Match, RecordingIndex, audio_folder, moved_note
 from bioacoustic.data.readers.measurements import refuse_measurements
 from bioacoustic.data.readers.names import by_pattern, clean, from_names
+from bioacoustic.data.readers.reviewed import grouped_by_site, has_verdicts, is_result_table, reviewed_rows
 from bioacoustic.data.readers.sheets import TABLE_SUFFIXES
 from bioacoustic.data.readers.verdicts import DETECT_OUTPUT, unchecked_error
 from bioacoustic.data.readers.verdicts import DETECTIONS as DETECTIONS
+from bioacoustic.data.results.verdicts import TABLE
 from bioacoustic.errors import InputError, listing
 from bioacoustic.storage import full_path
 
@@ -30,6 +32,8 @@ def is_annotated(settings: DataSettings) -> bool:
     if settings.task != "auto" or settings.path is None:
         return settings.task == "detect"
     path = Path(settings.path).expanduser()
+    if has_verdicts(path.parent if path.name == TABLE else path):
+        return True
     files = _candidates(path) if path.is_dir() else [path]
     return any(
         file.is_file() and file.stat().st_size > 4 and _program_wrote(file)
@@ -48,20 +52,26 @@ def read_recordings(settings: DataSettings) -> Annotations:
         raise InputError(f"data.path: {path} does not exist.")
     folder = full_path(audio_folder(path, settings))
     index, notes = RecordingIndex(folder, path if path.is_dir() else path.parent), list[str]()
-    tables = _checked_tables(_annotation_files(path, notes) if path.is_dir() else [path], settings, notes)
+    files = _candidates(path) if path.is_dir() else [path]
+    reviewed = list(filter(has_verdicts, dict.fromkeys([path, *(f.parent for f in files if f.name == TABLE)])))
+    files = [file for file in files if not any(is_result_table(file, results) for results in reviewed)]
+    if path.is_dir():
+        files = _annotation_files(path, files, notes, required=not reviewed)
+    tables = _checked_tables(files, settings, notes, required=not reviewed)
     problems: list[str] = []
     matches: dict[str, Match] = {}
-    rows = pd.concat(
-        [
-            _located(rows, source, len(tables) == 1, index, matches, notes, problems)
-            for source, rows in tables.items()
-        ]
-    )
+    located = [
+        _located(rows, source, len(tables) == 1, index, matches, notes, problems)
+        for source, rows in tables.items()
+    ]
+    rows = pd.concat(located + [reviewed_rows(results, settings, notes, problems) for results in reviewed])
+    if rows.empty and not problems:
+        raise InputError(f"{path} has no verdicts yet. Check some detections with `bioacoustic review`.")
     notes += moved_note(matches, folder)
     rows = rows[rows["path"] != ""]
     # Beside a person's own annotations, unchecked detections would hide the detector's false alarms.
     rows = rows[rows["checked"] | ~rows["path"].isin(rows["path"][~rows["detected"]])].reset_index(drop=True)
-    recordings = _recordings(rows, folder, settings, problems)
+    recordings = _recordings(grouped_by_site(rows, settings, notes), folder, settings, problems)
     if problems and (not settings.skip_bad_files or recordings.empty):
         raise InputError(
             "\n".join([*problems[:20], f"{len(problems)} recording(s) cannot be used."])
@@ -70,7 +80,7 @@ def read_recordings(settings: DataSettings) -> Annotations:
     if recordings.empty:
         raise InputError(f"{path} lists no recordings.")
     notes += [f"Skipped: {problem}" for problem in problems[:20]]
-    if path.is_dir() or (rows["recording"] != "").any():
+    if tables and (path.is_dir() or (rows["recording"] != "").any()):
         annotated = set(map(Path, rows["path"]))
         if others := [file.name for file in index.files if file not in annotated]:
             notes.append(
@@ -104,10 +114,9 @@ def _program_wrote(file: Path) -> bool:
         return False
 
 
-def _annotation_files(folder: Path, notes: list[str]) -> list[Path]:
+def _annotation_files(folder: Path, candidates: list[Path], notes: list[str], required: bool) -> list[Path]:
     causes = {
-        file: why_not_events(file) if annotation_format(file) == "table" else None
-        for file in _candidates(folder)
+        file: why_not_events(file) if annotation_format(file) == "table" else None for file in candidates
     }
     passed = [
         f"{file.relative_to(folder).as_posix()} is not read: {cause}."
@@ -117,7 +126,7 @@ def _annotation_files(folder: Path, notes: list[str]) -> list[Path]:
     if len(passed) > _LISTED:
         passed[_LISTED:] = [f"{len(passed) - _LISTED:,} more files are not read."]
     files = [file for file, cause in causes.items() if not cause]
-    if not files:
+    if required and not files:
         problem = (
             f"{folder} holds no Raven tables, Audacity labels or tables of events. "
             "If it holds clips in a folder per class, set data.task=classify."
@@ -128,7 +137,7 @@ def _annotation_files(folder: Path, notes: list[str]) -> list[Path]:
 
 
 def _checked_tables(
-    sources: list[Path], settings: DataSettings, notes: list[str]
+    sources: list[Path], settings: DataSettings, notes: list[str], required: bool
 ) -> dict[Path, pd.DataFrame]:
     """Each file's rows. Of a detector's table, only those of recordings in which a person checked something."""
     tables, unchecked, left = {}, [], 0
@@ -152,7 +161,7 @@ def _checked_tables(
             column=about["column"],
             as_played=annotation_format(source) != "table",
         )
-    if not tables:
+    if required and not tables:
         raise unchecked_error(unchecked)
     if unchecked:
         names = listing((source.name for source in unchecked), 4)
@@ -264,8 +273,9 @@ def _events(
     events["end"] = np.fmin(events["end"].astype(float), events["seconds"])
     if len(late := events[events["start"] > events["seconds"]]):
         first = late.iloc[0]
+        place = f"{first['source']}, line {first['line']}" if first["line"] else first["source"]
         problem = (
-            f"{first['source']}, line {first['line']}: an event starts at {first['start']:g} s, but "
+            f"{place}: an event starts at {first['start']:g} s, but "
             f"{first['file']} ends at {first['seconds']:g} s ({len(late)} such events)."
         )
         if not settings.skip_bad_files:

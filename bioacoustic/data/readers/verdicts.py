@@ -16,7 +16,8 @@ DETECTIONS = "detections"
 """Part of the name of every table that `detect` writes."""
 DETECT_OUTPUT = re.compile(rf"(.*\.)?{DETECTIONS}(-\d+)?\.(csv|txt|selections\.txt)")
 HOW_TO_CHECK = (
-    "A model is neither trained on nor scored against unchecked detections. Add a column `verdict`, with "
+    "A model is neither trained on nor scored against unchecked detections. Check the results of `detect` or "
+    "`search` with `bioacoustic review`. In another table, add a column `verdict`, with "
     "yes, no or unsure in each row that you check, or fill in Kaleidoscope's MANUAL ID. If every row is "
     "right, put `.checked` in the file's name, as in dawn.checked.txt for dawn.wav."
 )
