@@ -100,8 +100,7 @@ class PrecisionEstimate:
 
     def methods(self, threshold: float | None = None) -> str:
         """A paragraph for a paper. The default threshold is that of the results."""
-        threshold = next(value for value in (threshold, self.threshold, self.scores[0]) if value is not None)
-        threshold = max(threshold, self.scores[0])
+        threshold = self.usual_threshold if threshold is None else threshold
         said = {name: int((self.sample_verdicts == name).sum()) for name in ("yes", "no", "unsure")}
         text = (
             f"To estimate precision for {self.label}, {counted(len(self.scores), 'detection')} with scores from "
@@ -120,6 +119,11 @@ class PrecisionEstimate:
             f"estimated {calls[0]:,.0f} ({calls[1]:,.0f}–{calls[2]:,.0f}) of {counted(count, 'detection')} were "
             "true calls. Calls that were not detected are not counted."
         )
+
+    @property
+    def usual_threshold(self) -> float:
+        """That of the results, or else their lowest score."""
+        return float(self.scores[0]) if self.threshold is None else self.threshold
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -175,7 +179,11 @@ def sample_size(order: np.ndarray, said: np.ndarray | pd.Categorical) -> int:
 
 
 def estimate_from(
-    label: str, scores: np.ndarray, order: np.ndarray, said: np.ndarray | pd.Categorical, threshold: float | None
+    label: str,
+    scores: np.ndarray,
+    order: np.ndarray,
+    said: np.ndarray | pd.Categorical,
+    threshold: float | None,
 ) -> PrecisionEstimate | None:
     """`said` is each detection's verdict or "". None if too few of the sample have been heard."""
     sample = order[: sample_size(order, said)]

@@ -53,7 +53,9 @@ def read_recordings(settings: DataSettings) -> Annotations:
     folder = full_path(audio_folder(path, settings))
     index, notes = RecordingIndex(folder, path if path.is_dir() else path.parent), list[str]()
     files = _candidates(path) if path.is_dir() else [path]
-    reviewed = list(filter(has_verdicts, dict.fromkeys([path, *(f.parent for f in files if f.name == TABLE)])))
+    reviewed = list(
+        filter(has_verdicts, dict.fromkeys([path, *(f.parent for f in files if f.name == TABLE)]))
+    )
     files = [file for file in files if not any(is_result_table(file, results) for results in reviewed)]
     if path.is_dir():
         files = _annotation_files(path, files, notes, required=not reviewed)

@@ -39,7 +39,9 @@ def is_result_table(file: Path, folder: Path) -> bool:
     return not find_column(header, columns.VERDICT)
 
 
-def reviewed_rows(folder: Path, settings: DataSettings, notes: list[str], problems: list[str]) -> pd.DataFrame:
+def reviewed_rows(
+    folder: Path, settings: DataSettings, notes: list[str], problems: list[str]
+) -> pd.DataFrame:
     """Rows like those of `read_annotations`, each with its recording's `path` ("" if missing) and `site`."""
     first = open_results(folder)
     left, parts = read_verdicts(folder), []
@@ -83,7 +85,9 @@ def grouped_by_site(rows: pd.DataFrame, settings: DataSettings, notes: list[str]
     return rows
 
 
-def _with_audio(verdicts: pd.DataFrame, results: Results, settings: DataSettings, problems: list[str]) -> pd.DataFrame:
+def _with_audio(
+    verdicts: pd.DataFrame, results: Results, settings: DataSettings, problems: list[str]
+) -> pd.DataFrame:
     recordings, paths = results.recordings(), {}
     for row in verdicts["recording"].unique():
         try:
@@ -102,7 +106,9 @@ def _with_audio(verdicts: pd.DataFrame, results: Results, settings: DataSettings
 def _audio_path(results: Results, row: int, settings: DataSettings) -> Path:
     if settings.audio:
         with suppress(InputError):
-            return find_recording(results.recordings().iloc[row], results.root, Path(settings.audio).expanduser())
+            return find_recording(
+                results.recordings().iloc[row], results.root, Path(settings.audio).expanduser()
+            )
     return results.audio_path(row)
 
 

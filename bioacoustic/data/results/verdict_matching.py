@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data.readers.names import caseless
-from bioacoustic.data.results.verdict_table import base_name
+from bioacoustic.data.results.verdict_table import VERDICTS, base_name
 
 _SAME_SECONDS = 5e-4
 _INSIDE = 0.8
@@ -60,9 +60,9 @@ def matched_verdicts(detections: pd.DataFrame, verdicts: pd.DataFrame) -> np.nda
     apart = np.maximum(abs(start - given_start), abs(end - given_end))
     shared = np.minimum(end, call_end) - np.maximum(start, call_start)
     overlap = shared / np.maximum(np.maximum(end, call_end) - np.minimum(start, call_start), 1e-9)
-    said = verdicts["verdict"].to_numpy(object)[verdict]
+    word = verdicts["verdict"].to_numpy(object)[verdict]
     rounded = apart <= _rounding(boxes[:, :2])[verdict]
-    holds = (said == "yes") & (shared >= _INSIDE * (call_end - call_start)) & (shared > 0)
+    holds = (word == "yes") & (shared >= _INSIDE * (call_end - call_start)) & (shared > 0)
     exact = apart <= np.minimum(_SAME_SECONDS, 0.1 * (end - start))
     fit = np.select(
         [exact, overlap > 0.5, rounded, holds], [6 - apart, 4 + overlap, 3 - apart, 1 + overlap], 0
@@ -72,12 +72,18 @@ def matched_verdicts(detections: pd.DataFrame, verdicts: pd.DataFrame) -> np.nda
     best = order[np.unique(verdict[order], return_index=True)[1]]
     best = best[fit[best] > 0]
     own = np.isin(verdict, verdict[exact])
-    inside = (said == "no") & ~own & (shared >= _INSIDE * (end - start)) & (shared > 0)
+    inside = (word == "no") & ~own & (shared >= _INSIDE * (end - start)) & (shared > 0)
     taken = np.union1d(best, np.flatnonzero(inside))
     # Written last, and so winning: a detection's own verdict, then a confirmed call, then the latest.
-    taken = taken[np.lexsort((verdict[taken], (said[taken] == "yes") & ~exact[taken], exact[taken]))]
+    taken = taken[np.lexsort((verdict[taken], (word[taken] == "yes") & ~exact[taken], exact[taken]))]
     matched[near[row[taken]]] = verdict[taken]
     return matched
+
+
+def said(verdicts: pd.DataFrame, matched: np.ndarray) -> pd.Categorical:
+    """The verdict at each of these positions, and "" for -1."""
+    codes = np.append(pd.Index(VERDICTS).get_indexer(verdicts["verdict"]), len(VERDICTS)).astype(np.int8)
+    return pd.Categorical.from_codes(codes[matched], [*VERDICTS, ""])
 
 
 def _names(checksum: str, file: str) -> list[tuple[str, str]]:

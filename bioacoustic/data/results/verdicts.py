@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from bioacoustic.data.results.folder import Results
 from bioacoustic.data.results.verdict_log import REMOVED, Log, State, key_of, new_revision
-from bioacoustic.data.results.verdict_matching import matched_verdicts, with_recordings
+from bioacoustic.data.results.verdict_matching import matched_verdicts, said, with_recordings
 from bioacoustic.data.results.verdict_table import COLUMNS, NUMBERS, VERDICTS, Row, faults, filled, read_table
 from bioacoustic.errors import InputError
 from bioacoustic.outputs import STATE_FOLDER
@@ -25,15 +25,16 @@ CHOSEN = ("best", "uncertain", "random", "history", "drawn", "")
 _LOCK_SECONDS = 30
 
 
-def read_verdicts(source: str | Path | Results) -> pd.DataFrame:
+def read_verdicts(source: str | Path | Results, edits: bool = True) -> pd.DataFrame:
     """The current verdict for each `file`, `start`, `end` and `label`, the latest last.
 
     `call_start`, `call_end`, `freq_min` and `freq_max` are the box as corrected. `score` and `chosen` say how the
     sound came to be heard. Given a `Results` in place of its folder, each row also has its `recording` (-1 if it is
     not among them) and that recording's present `file`. Prefer this: two cards can share a file's name.
+    Without `edits`, what has been typed into `verdicts.csv` since it was last written is left out.
     """
     root = source.root if isinstance(source, Results) else Path(source)
-    content = _content(root / TABLE)  # First: the log is never behind the table.
+    content = _content(root / TABLE) if edits else b""  # First: the log is never behind the table.
     log = Log(root / LOG)
     _take_edits(log, root / TABLE, content)
     rows = [row for row in log.state.values() if "verdict" in row]
@@ -82,11 +83,7 @@ def add_verdicts(root: str | Path, rows: pd.DataFrame | Iterable[Mapping[str, An
 
 def verdicts_of(detections: pd.DataFrame, verdicts: pd.DataFrame) -> pd.Series:
     """Each detection's verdict, or "". See `matched_verdicts` for which verdict is a detection's."""
-    matched = matched_verdicts(detections, verdicts)
-    codes = np.append(pd.Index(VERDICTS).get_indexer(verdicts["verdict"]), len(VERDICTS)).astype(np.int8)
-    return pd.Series(
-        pd.Categorical.from_codes(codes[matched], [*VERDICTS, ""]), detections.index, name="verdict"
-    )
+    return pd.Series(said(verdicts, matched_verdicts(detections, verdicts)), detections.index, name="verdict")
 
 
 def drawn_calls(verdicts: pd.DataFrame, detections: pd.DataFrame | None = None) -> pd.DataFrame:
