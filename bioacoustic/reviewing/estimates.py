@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bioacoustic.data.results.folder import Results
-from bioacoustic.data.results.verdicts import read_verdicts, verdicts_of
+from bioacoustic.data.results.verdict_matching import matched_verdicts, said
+from bioacoustic.data.results.verdicts import read_verdicts
 from bioacoustic.errors import counted
 from bioacoustic.reviewing.sample import band_of, lots, sample_order, score_bands
 from bioacoustic.reviewing.stratified import stratified_total
@@ -101,16 +102,19 @@ class PrecisionEstimate:
     def methods(self, threshold: float | None = None) -> str:
         """A paragraph for a paper. The default threshold is that of the results."""
         threshold = self.usual_threshold if threshold is None else threshold
-        said = {name: int((self.sample_verdicts == name).sum()) for name in ("yes", "no", "unsure")}
-        text = (
-            f"To estimate precision for {self.label}, {counted(len(self.scores), 'detection')} with scores from "
-            f"{self.scores[0]:.3g} to {self.scores[-1]:.3g} were divided into {counted(len(self._edges), 'band')} of "
-            f"score, and a stratified random sample of {len(self.sample_scores):,} was reviewed with the scores "
-            f"hidden. Of these, {said['yes']:,} were confirmed and {said['no']:,} rejected"
-            + (f"; {said['unsure']:,} were uncertain and counted as false. " if said["unsure"] else ". ")
-            + "Each band was weighted by its number of detections. Intervals are 95% score intervals for a "
-            "stratified sample, with a finite-population correction."
+        yes, no, unsure = (int((self.sample_verdicts == name).sum()) for name in ("yes", "no", "unsure"))
+        scored = f"{counted(len(self.scores), 'detection')} with scores from {self.scores[0]:.3g} to {self.scores[-1]:.3g}"
+        outcome = f"Of these, {yes:,} were confirmed and {no:,} rejected" + (
+            f"; {unsure:,} were uncertain and counted as false." if unsure else "."
         )
+        text = (
+            f"To estimate precision for {self.label}, {scored} were divided into "
+            f"{counted(len(self._edges), 'band')} of score, and a stratified random sample of "
+            f"{len(self.sample_scores):,} was drawn and reviewed. {outcome} Each band was weighted by its number of "
+            "detections. Intervals are 95% score intervals for a stratified sample, with a finite-population correction."
+        )
+        if len(self.sample_scores) == len(self.scores):
+            text = f"For {self.label}, all {scored} were reviewed. {outcome}"
         if not (count := self.detections(threshold)):
             return text
         (value, low, high), calls = self.precision(threshold), self.calls_above(threshold)
@@ -153,28 +157,44 @@ class PrecisionEstimate:
 def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
     """An estimate for each class whose random sample, under the present scores, has enough verdicts."""
     verdicts = read_verdicts(results)
-    labels = verdicts["label"][verdicts["chosen"] == "random"].unique()
-    if not len(labels):
+    if verdicts.empty:
         return {}
     detections, recordings = results.detections(below_threshold=True), results.recordings()
     estimates = {}
-    for label in labels:
-        if len(own := detections[detections["label"] == label]):
-            threshold = results.about.get("thresholds", {}).get(label)
-            scores = own["score"].to_numpy()
+    for label, given in verdicts.groupby("label"):
+        own = detections[detections["label"] == label]
+        if len(own) and (len(given) >= len(own) or (given["chosen"] == "random").any()):
+            threshold, scores = results.about["thresholds"].get(label), own["score"].to_numpy()
             order = sample_order(scores, lots(own, recordings), threshold)
-            said = verdicts_of(own, verdicts).array
-            estimates[label] = estimate_from(label, scores, order, said, threshold)
+            estimates[label] = estimate_of(
+                label, scores, order, given, matched_verdicts(own, given), threshold
+            )
     return {label: estimate for label, estimate in estimates.items() if estimate}
 
 
-def sample_size(order: np.ndarray, said: np.ndarray | pd.Categorical) -> int:
+def estimate_of(
+    label: str,
+    scores: np.ndarray,
+    order: np.ndarray,
+    verdicts: pd.DataFrame,
+    matched: np.ndarray,
+    threshold: float | None,
+) -> PrecisionEstimate | None:
+    """None unless the sample was begun on purpose, or every detection has a verdict."""
+    words = said(verdicts, matched)
+    sample = order[: sample_size(order, words)]
+    if len(sample) < len(order) and not (verdicts["chosen"].iloc[matched[sample]] == "random").any():
+        return None
+    return estimate_from(label, scores, order, words, threshold)
+
+
+def sample_size(order: np.ndarray, words: np.ndarray | pd.Categorical) -> int:
     """The sample ends at the first detection in the order that has no verdict.
 
     A verdict that was given in another way counts once the order reaches it, and no sooner. So hearing the best
     first neither biases the sample nor has to be repeated.
     """
-    unheard = np.asarray(said == "")[order]
+    unheard = np.asarray(words == "")[order]
     return int(unheard.argmax()) if unheard.any() else len(order)
 
 
@@ -182,11 +202,11 @@ def estimate_from(
     label: str,
     scores: np.ndarray,
     order: np.ndarray,
-    said: np.ndarray | pd.Categorical,
+    words: np.ndarray | pd.Categorical,
     threshold: float | None,
 ) -> PrecisionEstimate | None:
-    """`said` is each detection's verdict or "". None if too few of the sample have been heard."""
-    sample = order[: sample_size(order, said)]
+    """`words` are each detection's verdict or "". None if too few of the sample have been heard."""
+    sample = order[: sample_size(order, words)]
     if not len(scores) or len(sample) < min(FEWEST_VERDICTS, len(scores)):
         return None
-    return PrecisionEstimate(label, np.sort(scores), scores[sample], np.asarray(said[sample]), threshold)
+    return PrecisionEstimate(label, np.sort(scores), scores[sample], np.asarray(words[sample]), threshold)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data.results.verdict_matching import matched_verdicts, said
-from bioacoustic.reviewing.estimates import PrecisionEstimate, estimate_from, sample_size
+from bioacoustic.reviewing.estimates import PrecisionEstimate, estimate_of, sample_size
 from bioacoustic.reviewing.sample import lots, sample_order
 
 
@@ -67,7 +67,9 @@ class Queues:
         return self._sample_order[: sample_size(self._sample_order, self.said)]
 
     def estimate(self) -> PrecisionEstimate | None:
-        return estimate_from(self.label, self.scores, self._sample_order, self.said, self.threshold)
+        return estimate_of(
+            self.label, self.scores, self._sample_order, self.verdicts, self.matched, self.threshold
+        )
 
     @cached_property
     def _sample_order(self) -> np.ndarray:

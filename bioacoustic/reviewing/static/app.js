@@ -13,7 +13,7 @@ const POLL_MILLISECONDS = 1500;
 const MARKS = { yes: "✓ yes", no: "✗ no", unsure: "? unsure" };
 const HINT = "Drag an edge to correct the box. Drag elsewhere to add a missed call.";
 const ENDS = {
-  best: ["Every detection has a verdict", "Precision is now known exactly for these. Choose another class, or fit a detector."],
+  best: ["Every detection has a verdict", "Choose another class, or fit a detector."],
   uncertain: ["Every detection has a verdict", "Choose another class, or fit a detector."],
   random: ["Every detection has a verdict", "Precision is now known exactly."],
   history: ["The history is filled", "Each site and occasion has a confirmed call, or no detection left. Run `bioacoustic summarize`."],
@@ -89,8 +89,8 @@ function renderGrid() {
 }
 
 function newTile(item) {
-  const [plot, mark] = [new Plot(3), element("b", "")];
-  const title = element("span", "", item.cell ?? item.file.split(/[\\/]/).at(-1));
+  const [plot, mark] = [new Plot(4), element("b", "")];
+  const title = element("span", "", item.cell ?? (item.time ? `${item.time.slice(0, 16)} ${item.site}` : item.file.split(/[\\/]/).at(-1)));
   const node = element("div", "tile", element("div", "caption", title, mark), plot.node);
   node.title = item.file;
   node.onclick = () => queue.move(queue.items.indexOf(item) - queue.cursor);

@@ -51,7 +51,7 @@ export class Plot {
       nodes.push(element("span", `tick ${kind}`, String(value).replace("-", "−")));
       nodes.at(-1).style[side] = percent(share);
     };
-    const room = 0.5 / this.tickCount; // For the units.
+    const room = 0.45 / this.tickCount; // For the units.
     for (const value of ticks((start - origin) / seconds, (end - origin) / seconds, this.tickCount)) {
       const share = this.x(origin + value * seconds);
       if (share < 1 - room) add("time", "left", value, share);

@@ -22,8 +22,8 @@ async function update(first = false) {
   $("estimate").hidden = !report.at;
   $("no-estimate").hidden = Boolean(report.at);
   $("no-estimate").firstChild.textContent = report.needed
-    ? `Precision is measured on the random sample alone. It has ${report.heard} of the ${report.needed} verdicts ` +
-      "that a first estimate needs. About 100 give an interval of ±0.07 or so."
+    ? `Precision is measured on the random sample alone. A first estimate needs ${report.needed} verdicts there, ` +
+      `and it has ${report.heard}. Four times as many halve the interval.`
     : "This class has no detections.";
   $("unused").textContent = report.unused
     ? `${whole(report.unused)} verdict(s) from a random sample are not used: they were drawn under other scores, ` +
