@@ -257,3 +257,18 @@ def test_batch_norm_trains_on_a_single_value_with_its_running_statistics():
     assert norm.training and norm.weight.grad.any() and torch.equal(norm.running_mean, before)
     network.embed(network.forward_frozen(full(waves)))
     assert not torch.equal(norm.running_mean, before)
+
+
+def test_weight_decay_keeps_weak_patterns_out_of_the_autoencoders_code():
+    def noise_share(weight_decay):
+        torch.manual_seed(0)
+        arguments = {"hidden": [], "code": 8, "steps": 1, "epochs": 60, "learning_rate": 0.01}
+        spec = {"name": "autoencoder", "weight_decay": weight_decay, **arguments}
+        encoder = registry.create("encoder", spec, Context(8000, 8000, 0, 4000, classes=2, width=30))
+        features = full((torch.randn(256, 1) * torch.randn(30) + torch.randn(256, 30))[..., None])
+        encoder.adapt(lambda: iter([[features]]))
+        codes = encoder(*features)[0].flatten(1)
+        variances = torch.linalg.svdvals(codes - codes.mean(0)).square()
+        return variances[1:].sum() / variances.sum()
+
+    assert noise_share(0.2) < 0.02 < 0.2 < noise_share(0)

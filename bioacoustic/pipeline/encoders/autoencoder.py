@@ -20,7 +20,8 @@ BATCH_SIZE = 64
 class Autoencoder(Encoder):
     """Reduces each frame or slice to `code` numbers through the `hidden` layers, then stays frozen.
 
-    The code is handed on as `steps` steps of `code / steps` features.
+    The code is handed on as `steps` steps of `code / steps` features. `weight_decay` is an L2 penalty, which
+    keeps the strongest patterns in the code and leaves the weak ones out.
     """
 
     takes = "spectrogram"
@@ -33,10 +34,12 @@ class Autoencoder(Encoder):
         steps: Units = 20,
         epochs: Annotated[int, Field(ge=1, le=10_000)] = 30,
         learning_rate: PositiveFloat = 1e-3,
+        weight_decay: Annotated[float, Field(ge=0)] = 0.0,
     ) -> None:
         super().__init__(context)
         self.widths = [context.width, *hidden, code]
         self.steps, self.epochs, self.learning_rate = steps, epochs, learning_rate
+        self.weight_decay = weight_decay
         self.scaler = Scaler(context.width)
         self.encode = _layers(self.widths).requires_grad_(False)
 
@@ -50,7 +53,9 @@ class Autoencoder(Encoder):
         self.scaler.fit(rows)
         rows = self.scaler(rows)
         both = nn.Sequential(self.encode, _layers(self.widths[::-1]).to(rows.device)).requires_grad_(True)
-        optimizer = torch.optim.Adam(both.parameters(), self.learning_rate, fused=True)
+        optimizer = torch.optim.Adam(
+            both.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
         for _ in range(self.epochs):
             for picks in torch.randperm(len(rows)).split(BATCH_SIZE):
                 optimizer.zero_grad()

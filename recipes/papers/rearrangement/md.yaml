@@ -1,6 +1,8 @@
 # Yang et al., MD: 20 MFCCs, a two-way LSTM with attention, and a dense layer.
 data:
-  window: 1.74  # 150 frames at 44.1 kHz: one slice of MDR. Longer clips pool their windows.
+  window: 30  # The paper reads each clip as one sequence.
+split:
+  validation: 0
 frontend:
   name: mfcc
   coefficients: 20
@@ -13,13 +15,13 @@ head:
   attention: true
 classifier:
   name: dense
-  hidden: [128]
-  dropout: 0.2
+  hidden: [512]
+  dropout: 0.5
 train:
-  epochs: 40
-  patience: 10
-  batch_size: 64
-  learning_rate: 0.01
-  loss: {name: cross_entropy, smoothing: 0.1}
+  epochs: 60
+  patience: null
+  batch_size: 32
+  learning_rate: 0.005
+  loss: {name: cross_entropy, smoothing: 0.3}
   schedule: plateau
   balance: none
