@@ -29,6 +29,12 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds / 60:.1f} min"
+
+
 def cause_of(error: BaseException) -> str:
     """Our own message as it is, and any other error's with its type."""
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -76,6 +76,10 @@ class Results:
         """The sound that was searched: `recording`, `start` and `end` in the file, and `time`."""
         return sound_stretches(self._recordings, self._gaps)
 
+    def gaps(self) -> pd.DataFrame:
+        """The silences and skipped stretches, as `timeline.py` describes them."""
+        return self._gaps
+
     def sites(self) -> pd.DataFrame | None:
         """The table of sites that the search was given, as `read_sites` gives it."""
         return self._stored("sites") if "sites" in self.manifest else None

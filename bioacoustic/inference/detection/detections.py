@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.errors import counted, listing
-from bioacoustic.inference.detection.notes import duration
+from bioacoustic.errors import counted, duration, listing
 
 MOST_SPECIES_SHOWN = 20
 

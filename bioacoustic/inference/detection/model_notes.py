@@ -7,10 +7,9 @@ import pandas as pd
 
 from bioacoustic.audio.decode import AudioInfo
 from bioacoustic.audio.faults import fault_notes
-from bioacoustic.errors import counted, listing
+from bioacoustic.errors import counted, duration, listing
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import SpeciesScan
-from bioacoustic.inference.detection.notes import duration
 from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.ensemble import Scorer
 from bioacoustic.metrics.predictions import UNFAMILIAR

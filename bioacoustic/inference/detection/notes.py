@@ -55,9 +55,3 @@ def earlier_notes(tables: Collected, table: Path) -> list[str]:
     ):
         notes.append(f"These paths held other audio before, and the table has both: {listing(reused, 3)}.")
     return notes
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds / 60:.1f} min"
