@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data.results.occasions import dates
-from bioacoustic.errors import counted, listing
+from bioacoustic.errors import counted, duration, listing
 from bioacoustic.reporting.summary import rules, tables
 from bioacoustic.reporting.summary.survey import MAX_ROWS, Survey
 
@@ -30,9 +30,7 @@ _LEFT_OUT = {
 
 
 def hours_text(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.1f} h" if hours < 1000 else f"{hours:,.0f} h"
-    return f"{hours * 60:.1f} min" if hours * 60 >= 1 else f"{hours * 3600:.3g} s"
+    return duration(3600 * hours)
 
 
 def notes(
@@ -71,7 +69,7 @@ def _left_out_notes(left_out: pd.DataFrame) -> list[str]:
         files = ["/".join(PureWindowsPath(file).parts[-2:]) for file in rows["file"].iloc[:3]]
         values = {
             "recordings": counted(len(rows), "recording"),
-            "length": hours_text(rows["seconds"].sum() / 3600),
+            "length": duration(rows["seconds"].sum()),
             "calls": counted(rows["calls"].sum(), "call"),
             "files": ", ".join(files) + ("; all are in left_out.csv" if len(rows) > len(files) else ""),
         }
@@ -126,6 +124,10 @@ def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None)
         cases[f"{text}. To fill them, run review with the same --sites, --occasion and --day-start"] = (
             classes["occasions_unheard"] > 0
         )
+        usual = classes["label"].map(survey.results.about["thresholds"]).astype(float)
+        cases[
+            "That queue has no detection below the threshold of detect, so run detect with the lower one"
+        ] = (classes["occasions_unheard"] > 0) & (classes["threshold"] < usual)
     return [
         f"{text}: {listing(classes['label'][which], _MOST_NAMED)}."
         for text, which in cases.items()

@@ -17,7 +17,9 @@ from bioacoustic.reporting.summary import figures, survey
 from bioacoustic.reporting.summary.calls import Calls
 from bioacoustic.reporting.summary.rules import Rule
 from bioacoustic.reviewing.estimates import estimate_from, precision_estimates
+from bioacoustic.reviewing.history import Occasions
 from bioacoustic.reviewing.sample import lots, sample_order
+from bioacoustic.reviewing.session import Session
 from bioacoustic.storage import from_text_cell
 
 
@@ -174,6 +176,16 @@ def test_a_confirmed_history_is_na_until_someone_has_listened(deployment, write_
     assert oak_and_pine() == ("NA,1,NA,NA,0", "0,NA,NA,NA,1")
     say(deployment, ("oak/midnight.wav", 600, "owl", "no"))
     assert oak_and_pine()[0] == "0,1,NA,NA,0"
+
+
+def test_the_queue_of_review_fills_a_confirmed_history(deployment, write_sites):
+    session, heard = Session(deployment, Occasions(write_sites(), "1d", "noon")), []
+    while items := session.queue("owl", "history", 1)["items"]:
+        heard.append(items[0]["score"])
+        say(deployment, (items[0]["file"], items[0]["start"], "owl", "yes" if heard[-1] == 0.8 else "no"))
+    assert heard == [0.9, 0.8, 0.55]
+    summary = summarize(deployment, write_sites(), "1d", "noon", confirmed=True, classes="owl")
+    assert [history(summary)[site] for site in ("oak", "pine")] == ["1,NA,NA,0,NA", "0,NA,NA,NA,0"]
 
 
 @pytest.mark.parametrize(
