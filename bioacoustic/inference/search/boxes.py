@@ -9,6 +9,8 @@ from scipy import fft
 _FRAME = 256
 _LOUD, _RANGE = 4.0, 3000
 """A sound has `_LOUD` times the noise's power, and is within a factor of `_RANGE` of the loudest cell."""
+_CLEAR = 6.0
+"""Noise alone rarely reaches this many times its mean power."""
 _QUIET_SHARE = 0.2
 _TAIL = 0.015
 """The share of the sound that may lie beyond each edge of its box."""
@@ -78,16 +80,18 @@ def _noise(power: np.ndarray) -> np.ndarray:
     quiet = np.quantile(power[:: max(len(power) // 2000, 1)], _QUIET_SHARE, axis=0) / -np.log(
         1 - _QUIET_SHARE
     )
-    # A call may fill its bins from the start of a tight clip to its end, so neighbouring bins set a limit.
+    # A call may fill its bins from the start of a tight clip to its end, and its few frames are noisy. Neighbouring bins set limits.
     reach = max(len(quiet) // 12, 1)
-    around = np.median(sliding_window_view(np.pad(quiet, reach, mode="edge"), 2 * reach + 1), axis=1)
-    return np.maximum(np.minimum(quiet, 3 * around), max(1e-7 * power.max(), 1e-30))
+    around = np.median(sliding_window_view(np.pad(quiet, reach, mode="reflect"), 2 * reach + 1), axis=1)
+    return np.maximum(np.clip(quiet, around, 3 * around), max(1e-7 * power.max(), 1e-30))
 
 
 def _sound(power: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """How much each cell belongs to the call. That grows with its power, and with its height above the noise."""
-    smooth = sliding_window_view(np.pad(power, 1, mode="edge"), (3, 3)).mean(axis=(2, 3))
+    smooth = sliding_window_view(np.pad(power, 1, mode="reflect"), (3, 3)).mean(axis=(2, 3))
     excess = np.maximum(smooth / noise - _LOUD, 0) * noise**0.25
+    if (smooth / noise).max() < _CLEAR:
+        return np.zeros_like(power)
     excess[:, :2] = 0  # Drift, not sound.
     return np.sqrt(np.maximum(excess - excess.max() / _RANGE, 0))
 

@@ -10,7 +10,7 @@ import numpy as np
 from bioacoustic.audio.decode import resample
 from bioacoustic.audio.scanning import scan
 from bioacoustic.inference.search.descriptors import as_bytes
-from bioacoustic.inference.search.examples import Example
+from bioacoustic.inference.search.example import Example
 from bioacoustic.inference.search.query import STEP
 from bioacoustic.inference.search.spectrogram import Scale
 from bioacoustic.inference.search.store import Columns

@@ -7,15 +7,18 @@ from bioacoustic.inference.search.spectrogram import COLUMNS, HEIGHT, MARGIN, PA
 
 _SHARE, _PAUSE = 0.15, 3
 """A call lasts while it has this share of its peak, with pauses of up to this many columns."""
-_CLEAR = 0.25
-"""A fainter peak has no edges to find."""
+_NOISE, _CLEAR = 0.08, 0.25
+"""The level that noise reaches, and the lowest peak that has edges to find."""
 _MOST_SLACK, _FEWEST_COLUMNS = 4, 4
 _MIDDLE = PATCH // 2
 
 
-def fitted_edges(patches: np.ndarray, example: np.ndarray, given: np.ndarray) -> np.ndarray:
+def fitted_edges(
+    patches: np.ndarray, shift: np.ndarray, example: np.ndarray, given: np.ndarray
+) -> np.ndarray:
     """`[patches, 2]`, in columns from each middle. A faint sound keeps its `given` edges.
 
+    `shift` is each one's pitch above the example's, in rows.
     A box leaves as much room around its sound as the example's box does.
     """
     bands = np.zeros(HEIGHT, np.float32)
@@ -23,7 +26,9 @@ def fitted_edges(patches: np.ndarray, example: np.ndarray, given: np.ndarray) ->
         axis=0
     )
     bands = np.convolve(bands, np.ones(7, np.float32), "same")
-    edges, peaks = _edges(np.concatenate([[example @ bands], patches @ bands]) / (bands.sum() + 1e-9))
+    bands /= bands.sum() + 1e-9
+    shifted = np.pad(bands, MARGIN)[MARGIN + np.arange(HEIGHT) - shift[:, None]]
+    edges, peaks = _edges(np.concatenate([[example @ bands], np.einsum("ptr,pr->pt", patches, shifted)]))
     slack = np.clip(np.array([-COLUMNS, COLUMNS]) / 2 - edges[0], -_MOST_SLACK, _MOST_SLACK)
     edges = edges[1:] + slack
     clear = (peaks[1:] > _CLEAR) & (edges[:, 1] - edges[:, 0] > _FEWEST_COLUMNS)
@@ -36,7 +41,7 @@ def _edges(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     levels -= np.sort(levels, axis=1)[:, PATCH // 5, None]
     near = slice(_MIDDLE - COLUMNS // 3, _MIDDLE + COLUMNS // 3 + 1)
     rows, peak = np.arange(len(levels)), near.start + levels[:, near].argmax(axis=1)
-    loud = levels > _SHARE * levels[rows, peak, None]
+    loud = levels > np.maximum(_SHARE * levels[rows, peak, None], _NOISE)
     held = sliding_window_view(np.pad(loud, ((0, 0), (_PAUSE, 0))), _PAUSE + 1, axis=1).any(axis=2)
     sounds = np.cumsum(~held, axis=1)
     own = loud & (sounds == sounds[rows, peak, None])

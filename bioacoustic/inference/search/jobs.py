@@ -11,8 +11,8 @@ from bioacoustic import console
 from bioacoustic.audio.checksum import checksum_of
 from bioacoustic.audio.decode import AudioInfo, Channel, probe, read, stream
 from bioacoustic.errors import InputError
-from bioacoustic.inference.detection.jobs import Searched
-from bioacoustic.inference.detection.scan import Watcher
+from bioacoustic.inference.detection.hits import Watcher
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.search import embeddings
 from bioacoustic.inference.search.query import Query
 from bioacoustic.inference.search.store import Columns, joined

@@ -18,7 +18,7 @@ from bioacoustic.errors import InputError, counted
 from bioacoustic.inference.search import embeddings
 from bioacoustic.inference.search.boxes import Box
 from bioacoustic.inference.search.candidates import Candidates
-from bioacoustic.inference.search.examples import Example, load_example
+from bioacoustic.inference.search.example import Example, load_example
 from bioacoustic.inference.search.query import Query
 from bioacoustic.inference.search.shortlist import Ranked, best_candidates
 from bioacoustic.inference.search.store import Store

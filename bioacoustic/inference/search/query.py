@@ -11,7 +11,7 @@ from safetensors.numpy import load, save
 from bioacoustic.audio.scanning import scan
 from bioacoustic.errors import InputError
 from bioacoustic.inference.search import descriptors
-from bioacoustic.inference.search.examples import Example
+from bioacoustic.inference.search.example import Example
 from bioacoustic.inference.search.extent import fitted_edges
 from bioacoustic.inference.search.spectrogram import COLUMNS, MARGIN, ROWS, Scale, spectrogram
 from bioacoustic.inference.search.store import Columns, Store
@@ -113,7 +113,7 @@ class Query:
         patches, (seconds, low, high) = image.patches(peaks.columns[kept]), self.boxes[peaks.template[kept]].T
         match, stretch, shift = peaks.match[kept], peaks.stretch[kept], peaks.shift[kept]
         edges = fitted_edges(
-            patches, self.templates.patches[0], np.outer(seconds * stretch / image.step, [-0.5, 0.5])
+            patches, shift, self.templates.patches[0], np.outer(seconds * stretch / image.step, [-0.5, 0.5])
         )
         start, end = np.clip(middles[kept] + edges.T * image.step, 0, (first + len(samples)) / rate)
         pitch = 2 ** (shift * self.scale.octaves / ROWS)

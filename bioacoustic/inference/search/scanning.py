@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,9 @@ from bioacoustic.audio.faults import fault_notes
 from bioacoustic.errors import counted, listing
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.collected import collect
-from bioacoustic.inference.detection.jobs import Searched
 from bioacoustic.inference.detection.ledger import Entry, open_ledger
 from bioacoustic.inference.detection.notes import survey_notes
+from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.survey import Survey
 from bioacoustic.inference.search import embeddings
 from bioacoustic.inference.search.candidates import Candidates
@@ -35,6 +35,7 @@ FILES = "files"
 _SECONDS_BETWEEN, _TIMES_ITS_COST = 5.0, 10
 """Results are published after this long, but so that publishing takes at most a tenth of the time."""
 _MOST_WAITING_BYTES = 2**25
+_FACTS = "info", "silences", "stamp", "audio", "opening"
 
 
 def scan_survey(
@@ -104,7 +105,7 @@ class _Files:
         self._by_name: dict[str, list[Searched]] = defaultdict(list)
         for text in plan.store.table(FILES).columns("json")["json"]:
             saved = json.loads(text)
-            self._facts[saved["key"]] = facts = Searched.from_json(saved["facts"])
+            self._facts[saved["key"]] = facts = Searched.from_json(saved["facts"] | {"events": []})
             self._by_name[saved["name"]].append(facts)
 
     def known(self, path: Path) -> Searched | None:
@@ -142,7 +143,8 @@ class _Files:
 
     def _hold(self, path: Path, result: Scanned) -> int:
         key = self._key(path, result.facts.stamp)
-        text = json.dumps({"key": key, "name": path.name, "facts": asdict(result.facts)})
+        facts = {name: getattr(result.facts, name) for name in _FACTS}
+        text = json.dumps({"key": key, "name": path.name, "facts": facts}, default=vars)
         self._waiting[FILES][key] = {"json": np.array([text], object)}
         for name, columns in result.tables.items():
             self._waiting[name][result.facts.audio] = columns

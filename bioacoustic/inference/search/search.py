@@ -10,7 +10,7 @@ from bioacoustic.data.results.folder import is_results, open_results
 from bioacoustic.errors import InputError
 from bioacoustic.inference.search import embeddings
 from bioacoustic.inference.search.candidates import Candidates
-from bioacoustic.inference.search.examples import Example, read_examples
+from bioacoustic.inference.search.example import Example
 from bioacoustic.inference.search.publishing import STORE, Plan, Recordings, publish, publishing
 from bioacoustic.inference.search.query import Query
 from bioacoustic.inference.search.store import Store
@@ -58,8 +58,9 @@ def search(
                 "Ranking again takes only --out. To change a search, give its examples and recordings."
             )
         return _rank_again(folder.root)
-    # Imported here, so that ranking again does not wait for torch.
+    # Imported here, so that ranking again does not wait for them.
     from bioacoustic.inference.detection.survey import Survey
+    from bioacoustic.inference.search.example_files import read_examples
     from bioacoustic.inference.search.scanning import scan_survey
 
     if birdnet:

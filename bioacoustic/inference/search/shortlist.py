@@ -11,7 +11,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.inference.search import descriptors, embeddings
 from bioacoustic.inference.search.boxes import Box
 from bioacoustic.inference.search.descriptors import unit
-from bioacoustic.inference.search.examples import MAX_EXAMPLES, Example
+from bioacoustic.inference.search.example import MAX_EXAMPLES, Example
 from bioacoustic.inference.search.query import STEP, Query
 from bioacoustic.inference.search.ranking import BIRDNET, FIRST_WEIGHTS, Pool, Sounds, rank
 from bioacoustic.inference.search.store import Store, Table

@@ -45,7 +45,7 @@ class Store:
 
 
 class Table:
-    """Rows are numbered through all the files. A file is mapped only while it is read, so memory stays flat."""
+    """Rows are numbered through all the files. A file is open only while it is read, so memory stays flat."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._files, self._firsts = folder, list[Path](), [0]
@@ -103,7 +103,7 @@ class Table:
         products, query = np.empty(self._firsts[-1], np.float32), query.astype(np.float32)
 
         def fill(path: Path, first: int) -> None:
-            with _opened(path) as reader:
+            with _opened(path, whole=True) as reader:
                 vectors = _values(reader.get_batch(0)["vector"])
                 np.einsum("ij,j", vectors, query, out=products[first : first + len(vectors)])
 
@@ -126,9 +126,10 @@ def joined(parts: Iterable[Columns]) -> Columns:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pa.ipc.RecordBatchFileReader]:
+def _opened(path: Path, whole: bool = False) -> Iterator[pa.ipc.RecordBatchFileReader]:
+    """A file is mapped to read a part of it. To read the whole, copying is quicker."""
     try:
-        with pa.memory_map(str(path)) as source:
+        with pa.OSFile(str(path)) if whole else pa.memory_map(str(path)) as source:
             yield pa.ipc.open_file(source)
     except (OSError, KeyError, pa.ArrowInvalid) as error:
         raise InputError(
