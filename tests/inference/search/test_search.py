@@ -224,7 +224,10 @@ def test_a_drawn_call_is_learned_from_and_another_classs_verdict_is_not(scene, r
     add_verdicts("out", [drawn | {"label": "other"}])
     pd.testing.assert_frame_equal(search(out="out").events, first)
     add_verdicts("out", [drawn | {"label": "up"}])
-    assert best_starts(search(out="out")) == [1, 4]
+    before, after = (
+        events["score"][abs(events["start"] - 4) < 0.2].item() for events in (first, search(out="out").events)
+    )
+    assert after > before + 0.05
     Path("hoots.wav").unlink()
     assert "A confirmed call is not learned from" in search(out="out").notes[0]
 
