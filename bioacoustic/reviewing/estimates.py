@@ -159,7 +159,7 @@ def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
     verdicts = read_verdicts(results)
     if verdicts.empty:
         return {}
-    detections, recordings = results.detections(below_threshold=True), results.recordings()
+    detections, recordings = results.detections(below_threshold=True, brief=True), results.recordings()
     estimates = {}
     for label, given in verdicts.groupby("label"):
         own = detections[detections["label"] == label]

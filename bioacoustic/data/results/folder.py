@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 
 from bioacoustic.data.results.large_csv import WAY_OUT, categorical, read_columns
 from bioacoustic.data.results.moved import find_recording
@@ -84,13 +85,15 @@ class Results:
         """The table of sites that the search was given, as `read_sites` gives it."""
         return self._stored("sites") if "sites" in self.manifest else None
 
-    def detections(self, below_threshold: bool = False) -> pd.DataFrame:
+    def detections(self, below_threshold: bool = False, brief: bool = False) -> pd.DataFrame:
         """The rows of `detections.csv`, and `recording`: their row in `recordings()`. Text is categorical.
 
         `time` is there if any recording has one. `below_threshold` appends the candidates down to `floors`.
+        `brief` gives only `recording` and `EVENT_COLUMNS`, in half the memory.
         """
         types = {name: pa.type_for_alias(kind) for name, kind in self.manifest["types"].items()}
-        table = read_columns(self.detections_path, types, ["file", *EVENT_COLUMNS], skipped=["time"])
+        skipped = {"time", "common_name", *types} - set(EVENT_COLUMNS) if brief else ["time"]
+        table = read_columns(self.detections_path, types, ["file", *EVENT_COLUMNS], skipped)
         if table[["start", "end", "score"]].isna().any(axis=None):
             raise InputError(f"{self.detections_path} has a row with no start, end or score. {WAY_OUT}")
         table["recording"] = self._rows_of(table)
@@ -102,6 +105,8 @@ class Results:
         table = table.drop(columns="checksum", errors="ignore")
         if below_threshold and "candidates" in self.manifest:
             table = _joined(table, self._by_recording("candidates"))
+        if brief:
+            return table[["recording", *EVENT_COLUMNS]]
         recordings, rows = self._recordings, table["recording"].to_numpy()
         table["file"] = categorical(rows, recordings["file"].tolist())
         if recordings["time"].notna().any():
@@ -157,7 +162,7 @@ class Results:
         """Each detection's row among the recordings, or -1."""
         files = detections["file"].cat
         if "checksum" not in detections:
-            return _positions(self._recordings["file"].tolist(), files.categories)[files.codes]
+            return _positions(self._recordings["file"], files.categories)[files.codes]
         sums = detections["checksum"].cat
         codes, pairs = pd.factorize(files.codes.to_numpy(np.int64) * len(sums.categories) + sums.codes)
         file, checksum = np.divmod(pairs, max(len(sums.categories), 1))
@@ -219,8 +224,8 @@ def _manifests(root: Path) -> list[dict[str, Any]]:
 
 def _positions(known: Any, wanted: Any) -> np.ndarray:
     """The place of each wanted value among the known ones, or -1."""
-    places = {value: place for place, value in enumerate(known)}
-    return np.fromiter((places.get(value, -1) for value in list(wanted)), np.int32)
+    known, wanted = (pa.array(texts, pa.large_string()) for texts in (known, wanted))
+    return compute.index_in(wanted, known).fill_null(-1).to_numpy()
 
 
 def _joined(detections: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:

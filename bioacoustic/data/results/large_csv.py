@@ -74,7 +74,8 @@ def read_columns(
 
 def _converted(column: pa.ChunkedArray) -> pd.Categorical | np.ndarray:
     if column.type == TEXT:
-        whole = column.combine_chunks()
+        whole = column = column.combine_chunks()  # Frees the parts.
+        pa.default_memory_pool().release_unused()
         values = categorical(whole.indices.to_numpy(), map(from_text_cell, whole.dictionary.to_pylist()))
     else:
         values = np.require(column.to_numpy(), requirements="W")

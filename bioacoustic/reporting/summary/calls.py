@@ -78,7 +78,7 @@ def read_calls(
     """The calls of each class that has a rule, and the labels of calls that were not searched for."""
     stored = results.about["thresholds"]
     lower = any(stored[label] is not None and rule.threshold < stored[label] for label, rule in rules.items())
-    detections = results.detections(below_threshold=lower)[["recording", "start", "end", "label", "score"]]
+    detections = results.detections(below_threshold=lower, brief=True)
     verdicts = read_verdicts(results)
     verdicts = verdicts[verdicts["recording"] >= 0]
     said = verdicts_of(detections, verdicts).cat.set_categories(_SAID).cat.codes.to_numpy()
