@@ -196,6 +196,7 @@ def _about(
         "band": [float(edge) for edge in model.band],
         "window": model.window / model.sample_rate,
         "hop": scan.hop / model.sample_rate,
+        "weekly_species": isinstance(scan, SpeciesScan) and bool(scan.place) and scan.week is None,
         "common_names": common_names,
     }
 
