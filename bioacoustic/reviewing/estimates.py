@@ -103,7 +103,8 @@ class PrecisionEstimate:
         """A paragraph for a paper. The default threshold is that of the results."""
         threshold = self.usual_threshold if threshold is None else threshold
         yes, no, unsure = (int((self.sample_verdicts == name).sum()) for name in ("yes", "no", "unsure"))
-        scored = f"{counted(len(self.scores), 'detection')} with scores from {self.scores[0]:.3g} to {self.scores[-1]:.3g}"
+        scored = counted(len(self.scores), "detection")
+        scored += f" with scores from {self.scores[0]:.3g} to {self.scores[-1]:.3g}"
         outcome = f"Of these, {yes:,} were confirmed and {no:,} rejected" + (
             f"; {unsure:,} were uncertain and counted as false." if unsure else "."
         )
@@ -111,7 +112,8 @@ class PrecisionEstimate:
             f"To estimate precision for {self.label}, {scored} were divided into "
             f"{counted(len(self._edges), 'band')} of score, and a stratified random sample of "
             f"{len(self.sample_scores):,} was drawn and reviewed. {outcome} Each band was weighted by its number of "
-            "detections. Intervals are 95% score intervals for a stratified sample, with a finite-population correction."
+            "detections. Intervals are 95% score intervals for a stratified sample, "
+            "with a finite-population correction."
         )
         if len(self.sample_scores) == len(self.scores):
             text = f"For {self.label}, all {scored} were reviewed. {outcome}"

@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bioacoustic.data.results.verdict_table import NUMBERS, Row, Table, base_name
+from bioacoustic.data.results.verdict_rounding import restored_rows
+from bioacoustic.data.results.verdict_table import Row, Table, base_name
 from bioacoustic.errors import InputError
 
 FORMAT = 1
@@ -94,11 +95,8 @@ class Log:
             for row in revision["rows"] if revision["edit_of"] == origin else ():
                 _put(saved, row)
 
-        by_entry = {row["entry"]: key for key, row in opened.items()}
         rows: State = {}
-        for typed in table.rows:
-            written = by_entry.get(typed.get("entry"))
-            row = _unrounded(typed, opened[written], table.columns) if written else typed
+        for row in restored_rows(table, [*self.state.values(), *saved.values()], list(opened.values())):
             key = key_of(row)
             # Someone who appends a row to overrule another leaves the first one as it was.
             if key not in rows or ("verdict" in row and not _same(row, saved.get(key))):
@@ -107,7 +105,6 @@ class Log:
             _changed(self.state.get(key, {}), saved.get(key), row)
             for key, row in rows.items()
             if not _same(row, saved.get(key)) and not _same(row, self.state.get(key))
-            if "verdict" in row or not table.may_be_cut_short
         ]
         if not table.may_be_cut_short and len(table.revisions) == 1:
             deleted = [row for key, row in opened.items() if key not in rows and self.state.get(key) is row]
@@ -132,35 +129,3 @@ def _changed(latest: Row, before: Row | None, after: Row) -> Row:
         return latest | after
     kept = {name: value for name, value in latest.items() if before.get(name) == after.get(name)}
     return kept | {name: value for name, value in after.items() if before.get(name) != value}
-
-
-def _unrounded(typed: Row, written: Row, columns: tuple[str, ...]) -> Row:
-    """The typed row, with what a spreadsheet rounded or left out of the written one put back."""
-    row = typed | {name: value for name, value in written.items() if name not in columns}
-    for name in set(typed) & set(written):
-        if (
-            _is_rounded(typed[name], written[name])
-            if name in NUMBERS
-            else _is_same_text(typed[name], written[name])
-        ):
-            row[name] = written[name]
-    if all(row.get(name) == written.get(name) for name in ("file", "start", "end")):
-        return row
-    # A row that was copied to describe another sound.
-    return (
-        typed
-        if row.get("file") == written.get("file")
-        else {n: v for n, v in typed.items() if n != "checksum"}
-    )
-
-
-def _is_rounded(typed: float, written: float) -> bool:
-    return any(
-        abs(typed - round(typed, digits)) < 1e-9 and abs(typed - written) <= 0.500001 * 10**-digits
-        for digits in range(10)
-    )
-
-
-def _is_same_text(typed: str, written: str) -> bool:
-    """A spreadsheet turns the label `007` into 7, and `true` into TRUE."""
-    return typed.casefold().lstrip("0") == written.casefold().lstrip("0")

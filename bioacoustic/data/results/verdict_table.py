@@ -52,6 +52,8 @@ def read_table(path: Path, content: bytes) -> Table:
     found = {name: find_column(sheet, _OTHER_NAMES.get(name, [name])) for name in (*COLUMNS, *BOOKKEEPING)}
     if missing := [name for name in _REQUIRED if not found[name]]:
         raise InputError(f"{path} has no column `{missing[0]}`. It needs {', '.join(_REQUIRED)}.")
+    if sheet.empty:
+        return Table()
     sheet = sheet.rename(columns={column: name for name, column in found.items() if column})
     optional = [name for name in (*COLUMNS[4:], *BOOKKEEPING) if name in sheet]
     sheet[optional] = sheet[optional].replace("NA", "")  # R writes this in empty cells.

@@ -40,9 +40,9 @@ function render() {
   focus.show(item ?? null);
   renderGrid();
   if (item) $("hint").textContent = item.box !== item.saved && !item.saving ? "The box is saved with your Yes or Unsure." : HINT;
-  $("empty").hidden = Boolean(item) || !progress || unsaved > 0;
+  $("empty").hidden = !queue.finished;
   if (!progress) return;
-  if (!item) showEnd(...ending());
+  if (queue.finished) showEnd(...ending());
   renderProgress(progress);
   queue.items.slice(queue.cursor + 1, queue.cursor + 4).forEach(focus.preload);
   for (const next of queue.items.slice(queue.cursor, queue.pageStart + 2 * PAGE)) media("picture", next).catch(() => {});

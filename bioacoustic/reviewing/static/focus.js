@@ -34,9 +34,8 @@ export function show(wanted) {
 async function draw() {
   const shown = item;
   loadSound(autoplay);
-  $("plot").dataset.ready = "";
   if (!(await plot.show(media("picture", item, settings), item))) return;
-  $("plot").dataset.ready = shown.id;
+  $("plot").dataset.picture = shown.id;
   showOthers();
 }
 
@@ -56,6 +55,7 @@ async function loadSound(andPlay) {
   const sound = await turn.loading.catch(() => null);
   if (played !== turn || !sound) return;
   played.sound = sound;
+  $("plot").dataset.sound = item?.id;
   const { speed } = sound;
   $("speed").textContent = speed === 1 ? "Real speed" : speed > 1 ? `${short(speed)}× faster` : `${short(1 / speed)}× slower`;
   if (!andPlay) return;

@@ -21,6 +21,11 @@ export class Queue {
     return this.items[this.cursor];
   }
 
+  // Whether the server has said, since the last verdict, that nothing is left.
+  get finished() {
+    return !this.item && this.taken === this.edits && !unsaved;
+  }
+
   get pageStart() {
     return this.cursor - (this.cursor % PAGE);
   }
@@ -56,7 +61,7 @@ export class Queue {
     const settled = new Set(kept.filter((item) => (item.saving ?? item.verdict) === "yes").map((item) => item.cell));
     const fresh = items.map(withBox).filter((item) => !keptIds.has(item.id) && !(item.cell && settled.has(item.cell)));
     this.items = [...kept, ...fresh.map((item) => known.get(item.id) ?? item)];
-    this.progress = progress;
+    [this.progress, this.taken] = [progress, this.edits];
     this.changed();
   }
 
