@@ -1,24 +1,29 @@
 # Mel with PCEN, a pretrained ResNet and a recurrent head.
 frontend:
   name: mel_pcen
+  bias: 0.0001
 encoder:
   name: timm
   model: resnet18
+  first_stage: 1
   stage: 2
+  bands: 8
 head:
-  name: lstm
-  units: 64
-  bidirectional: true
-  attention: true
-  project: 128
-  shortcut: true
-  dropout: 0.3
+  name: band_lstm
+  units: 32
+  bands: 8
+# The head is trained by gradient with a linear layer, which this then replaces.
 classifier:
-  name: dense
-  dropout: 0.4
+  name: ridge
+  # The first of each suits new sites. The second is taken only where it is clearly better.
+  alpha: [0.8, 0.05]
+  equalize: [true, false]
+  standardize: together
 train:
-  epochs: 15
-  learning_rate: 0.002
+  epochs: 8
+  learning_rate: 0.004
+  learning_rates: {classifier: 0.0005}
   schedule: cosine
-  patience: 6
+  patience: null
+  balance: groups
   loss: {name: cross_entropy, smoothing: 0.1}
