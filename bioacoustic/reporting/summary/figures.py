@@ -119,7 +119,7 @@ def _cells(axes: Axes, values: np.ndarray, colours: Colormap, norm: Normalize) -
 def _date_axis(axes: Axes, days: np.ndarray, most: int) -> None:
     ticks = np.arange(0, len(days), -(-len(days) // most))
     axes.set_xticks(ticks + 0.5, dates(days[ticks]).astype(str), fontsize=8)
-    for skipped in np.flatnonzero(np.diff(days) > 1):
+    for skipped in np.flatnonzero(np.diff(days) > 1).tolist():
         axes.axvline(skipped + 1, color=GREY, linestyle="--", linewidth=1)
 
 

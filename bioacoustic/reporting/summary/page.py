@@ -135,7 +135,7 @@ class _Dated:
         worked = np.unique(site)
         for label in plotted_labels(survey):
             calls = survey.by_day_and_hour.count(survey.calls[label])
-            shown = worked if 1 < len(worked) <= room else []
+            shown = worked.tolist() if 1 < len(worked) <= room else []
             room -= len(shown)
             panels = {survey.effort.sites["site"][one]: self._panel(calls, [one]) for one in shown}
             found.append(

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import PureWindowsPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,23 +81,16 @@ def _left_out_notes(left_out: pd.DataFrame) -> list[str]:
 def _site_notes(survey: Survey) -> list[str]:
     sites = survey.effort.sites
     timed = sites.index.isin(survey.effort.hours["site"].unique())
+    by_clock, in_utc = timed & (sites["timezone"] == ""), timed & (sites["timezone"] == "UTC")
     cases = {
-        "No effort, so every count is NA and none is 0": survey.site_hours == 0,
-        "Not in the table of sites": ~sites["listed"] & sites["listed"].any(),
-        "Hours are by the recorder's clock, as no time zone is known (see --sites)": timed
-        & (sites["timezone"] == ""),
-        "Hours are in UTC, as the recorder's clock was. For local time, give a time zone with --sites": (
-            timed & (sites["timezone"] == "UTC") & ~sites["zone_given"]
-        ),
-        "No sunrise or sunset without a time zone": timed
-        & (sites["timezone"] == "")
-        & sites["latitude"].notna(),
+        "No effort at {}, so every count there is NA and none is 0.": survey.site_hours == 0,
+        "The table of sites lacks {}.": ~sites["listed"] & sites["listed"].any(),
+        "Hours at {} are by the recorder's clock. To name its time zone, give --sites.": by_clock,
+        "Hours at {} are in UTC. For local time, give a time zone with --sites.": in_utc
+        & ~sites["zone_given"],
+        "No sunrise or sunset at {}, for want of a time zone.": by_clock & sites["latitude"].notna(),
     }
-    found = [
-        f"{text}: {listing(sites['site'][which], _MOST_NAMED)}."
-        for text, which in cases.items()
-        if which.any()
-    ]
+    found = _naming(cases, sites["site"])
     days = np.unique(survey.day_numbers["day"])
     if len(jumps := np.flatnonzero(np.diff(days) > _STRAY_DAYS)):
         before, after = dates(days[jumps[0] : jumps[0] + 2])
@@ -108,31 +102,28 @@ def _site_notes(survey: Survey) -> list[str]:
 
 
 def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
-    source = classes["threshold_from"]
+    source, unheard = classes["threshold_from"], classes["occasions_unheard"]
+    measured = np.array([bool(survey.calls[label].estimate) for label in classes["label"]], bool)
+    lowered = classes["threshold"] < classes["label"].map(survey.results.about["thresholds"]).astype(float)
     cases = {
-        "A search ranks candidates and has no threshold, so only confirmed calls count. With --precision or "
-        "--threshold, others do too": source == rules.UNCHECKED_SEARCH,
-        f"No threshold reaches a precision of {precision}, so only confirmed calls count": source
-        == rules.UNREACHED,
-        "No random sample has been reviewed, so --precision does not apply": pd.Series(
-            [precision is not None and not survey.calls[label].estimate for label in classes["label"]],
-            dtype=bool,
+        "A search has no threshold, so only confirmed calls of {} count. With --precision or --threshold, "
+        "others do too.": source == rules.UNCHECKED_SEARCH,
+        f"No threshold reaches a precision of {precision} for {{}}, so only confirmed calls count.": (
+            source == rules.UNREACHED
+        ),
+        "--precision needs a random sample, and does not apply to {}.": ~measured & (precision is not None),
+        f"The histories of {{}} have NA in {counted(unheard.sum(), 'cell')} whose detections nobody has heard. "
+        "To fill them, run review with the same --sites, --occasion and --day-start.": unheard > 0,
+        "review shows no detection below the threshold of detect. For {}, run detect with the lower one.": (
+            lowered & (unheard > 0)
         ),
     }
-    if unheard := classes["occasions_unheard"].sum():
-        text = f"The histories have NA in {counted(unheard, 'cell')} whose detections nobody has listened to"
-        cases[f"{text}. To fill them, run review with the same --sites, --occasion and --day-start"] = (
-            classes["occasions_unheard"] > 0
-        )
-        usual = classes["label"].map(survey.results.about["thresholds"]).astype(float)
-        cases[
-            "That queue has no detection below the threshold of detect, so run detect with the lower one"
-        ] = (classes["occasions_unheard"] > 0) & (classes["threshold"] < usual)
-    return [
-        f"{text}: {listing(classes['label'][which], _MOST_NAMED)}."
-        for text, which in cases.items()
-        if which.any()
-    ]
+    return _naming(cases, classes["label"])
+
+
+def _naming(cases: dict[str, Any], names: pd.Series) -> list[str]:
+    """Each sentence that is true of some of the names, with those filled in."""
+    return [text.format(listing(names[which], _MOST_NAMED)) for text, which in cases.items() if which.any()]
 
 
 def methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
@@ -191,13 +182,6 @@ def _is_birdnet(survey: Survey) -> bool:
 
 def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
     sentences, scored = [], classes.dropna(subset="threshold")
-    values = scored["threshold"]
-    if values.nunique() == 1:
-        sentences.append(f"A detection counted as a call at a score of {values.iloc[0]:g} or more.")
-    elif len(scored):
-        each = ", ".join(f"{label} {value:g}" for label, value in zip(scored["label"], values, strict=True))
-        each = each if len(scored) <= _MOST_NAMED else f"from {values.min():g} to {values.max():g}"
-        sentences.append(f"A detection counted as a call if it reached its class's threshold ({each}).")
     about = survey.results.about
     if _is_birdnet(survey) and "hop" in about:
         sentences.append(
@@ -207,6 +191,13 @@ def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None
         sentences.append(
             "A species could be detected only in the weeks when BirdNET's location model expected it."
         )
+    values = scored["threshold"]
+    if values.nunique() == 1:
+        sentences.append(f"A detection counted as a call at a score of {values.iloc[0]:g} or more.")
+    elif len(scored):
+        each = ", ".join(f"{label} {value:g}" for label, value in zip(scored["label"], values, strict=True))
+        each = each if len(scored) <= _MOST_NAMED else f"from {values.min():g} to {values.max():g}"
+        sentences.append(f"A detection counted as a call if it reached its class's threshold ({each}).")
     if len(chosen := classes["label"][classes["threshold_from"] == rules.PRECISION]):
         sentences.append(
             f"For {listing(chosen, _MOST_NAMED)}, that was the lowest threshold with an "

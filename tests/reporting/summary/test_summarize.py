@@ -136,7 +136,7 @@ def test_sunrise_and_sunset_are_local(make_results, write_sites):
         expected = pd.to_datetime([f"2024-06-21 {time}" for time in times])
         assert (abs(days[name][:2] - expected) < timedelta(minutes=2)).all()
         assert days[name][2:].isna().all()
-    assert "Not in the table of sites: unplaced." in summary.notes
+    assert "The table of sites lacks unplaced." in summary.notes
 
 
 def test_the_days_of_a_change_of_the_clocks_have_23_and_25_hours(make_results, write_sites):
@@ -249,7 +249,7 @@ def test_precision_chooses_thresholds_and_corrects_counts(make_results):
     chosen = summary.classes.set_index("label")["threshold"]
     assert true[scores >= chosen["owl"]].mean() == pytest.approx(0.8, abs=0.08)
     assert chosen["frog"] == 0.5
-    assert any("--precision does not apply: frog" in note for note in summary.notes)
+    assert any("does not apply to frog" in note for note in summary.notes)
 
 
 def test_the_intervals_of_sites_cover_their_true_calls():
@@ -337,7 +337,7 @@ def test_names_stay_text(make_results, awkward_names):
     [
         ([("a/1.wav", None, None, 60)], [(0, 0, "owl", 0.9)], "No recording has a start time"),
         ([("a/1.wav", "2024-05-01", None, 60)], [], "No call was counted"),
-        ([("a/1.wav", "2024-05-01", None, 0)], [], "No effort, so every count is NA"),
+        ([("a/1.wav", "2024-05-01", None, 0)], [], "No effort at a, so every count"),
     ],
 )
 def test_the_page_of_empty_results(make_results, rows, calls, text):
