@@ -72,7 +72,7 @@ class BandLstm(Head):
         with torch.autocast(rows.device.type, enabled=False):
             states = torch.cat([ahead(rows)[0], back(_reverse(rows, lengths))[0]], dim=2)
         summary = torch.cat([summarise(states, lengths, kind) for kind in ("mean", "max")], dim=1)
-        return summary.view(-1, self.bands * 4 * ahead.hidden_size)
+        return summary.view(-1, self.bands * 4 * self.project.out_features)
 
 
 def _pool(sequence: Tensor, lengths: Tensor) -> Tensor:
