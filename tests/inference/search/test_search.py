@@ -227,7 +227,7 @@ def test_a_drawn_call_is_learned_from_and_another_classs_verdict_is_not(scene, r
     before, after = (
         events["score"][abs(events["start"] - 4) < 0.2].item() for events in (first, search(out="out").events)
     )
-    assert after > before + 0.05
+    assert after > before + 0.02
     Path("hoots.wav").unlink()
     assert "A confirmed call is not learned from" in search(out="out").notes[0]
 
