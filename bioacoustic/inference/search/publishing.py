@@ -20,6 +20,7 @@ from bioacoustic.inference.search.boxes import Box
 from bioacoustic.inference.search.candidates import Candidates
 from bioacoustic.inference.search.example import Example, load_example
 from bioacoustic.inference.search.query import Query
+from bioacoustic.inference.search.ranking import EVEN_ODDS
 from bioacoustic.inference.search.shortlist import Ranked, best_candidates
 from bioacoustic.inference.search.store import Store
 from bioacoustic.outputs import OutputFolder
@@ -102,6 +103,7 @@ def publish(plan: Plan, folder: OutputFolder, owner: str, recordings: Recordings
         "model": f"search with {BIRDNET.title}" if plan.birdnet else "search without BirdNET",
         "thresholds": {label: min(each.candidates["score"], default=0.0) for label, each in ranked.items()},
         "band": [min(low for low, _ in bands), max(high for _, high in bands)],
+        "even_odds": {label: EVEN_ODDS for label, each in ranked.items() if each.confirmed or each.rejected},
         "again": ["search"],
         "search": plan.saved(folder) | {"owner": owner},
     }

@@ -7,12 +7,15 @@ import numpy as np
 from bioacoustic.inference.search.descriptors import VIEWS, unit
 
 BIRDNET = "birdnet"
+EVEN_ODDS = 0.5
 FIRST_WEIGHTS = {"edges": 0.6, "rhythm": 0.6, BIRDNET: 1.8}
 """Of each view's likeness to the examples, beside a weight of 1 for the match with a template."""
 _KERNEL_WEIGHTS = {"edges": 0.3, "rhythm": 0.3, "texture": 0.3, "shape": 0.3, BIRDNET: 1.0}
 _BEST, _FULL_AGREEMENT = 15, 1.0
-_GRAPH, _NEIGHBOURS, _SMOOTHING = 2000, 10, 0.5
-_SHARPNESS, _LINEAR, _OFFSET, _NOISE = 2.0, 0.1, 0.3, 0.3
+_GRAPH, _NEIGHBOURS, _SMOOTHING = 2000, 10, 0.6
+_SHARPNESS, _LINEAR, _OFFSET = 2.0, 0.1, 0.3
+_YES_NOISE, _NO_NOISE = 0.1, 0.5
+"""A no says less: the box may have just missed a call, or the call was too faint to be sure of."""
 _PRESUMED, _PRESUMED_SHARE, _PRESUMED_NOISE = 100, 0.3, 1.0
 _PRIOR_SLOPE, _PRIOR_ZERO = 0.3, 1.5
 
@@ -49,7 +52,7 @@ class Pool:
 @dataclass(frozen=True)
 class Ranking:
     scores: np.ndarray
-    """From 0 to 1. Above 0.5 a call is likelier than not, as far as the verdicts can tell."""
+    """From 0 to 1. Above `EVEN_ODDS` a call is likelier than not, as far as the verdicts can tell."""
     birdnet_weight: float
     """From 0 to 1."""
 
@@ -88,7 +91,7 @@ def rank(pool: Pool, examples: Sounds, checked: np.ndarray, confirmed: np.ndarra
     values = _PRIOR_SLOPE * (first - _PRIOR_ZERO)
     if len(checked):
         values = graph.smoothed(_learned(joined, np.column_stack([first, match]), usual, checked, confirmed))
-    return Ranking(0.5 + 0.5 * values / np.hypot(values, 0.6), trust)
+    return Ranking(EVEN_ODDS * (1 + values / np.hypot(values, 0.6)), trust)
 
 
 def _likeness(vectors: np.ndarray, count: int) -> np.ndarray:
@@ -130,7 +133,8 @@ def _learned(
     low = low[np.linspace(0, len(low) - 1, min(len(low), _PRESUMED)).astype(int)]
     known = np.concatenate([examples, checked, low])
     targets = np.concatenate([np.ones(len(examples)), np.where(confirmed, 1, -1), -np.ones(len(low))])
-    noise = np.repeat([_NOISE, _PRESUMED_NOISE], [len(known) - len(low), len(low)])
+    noise = np.where(targets > 0, _YES_NOISE, _NO_NOISE)
+    noise[len(known) - len(low) :] = _PRESUMED_NOISE
     kernel = (
         np.exp(_SHARPNESS * (vectors @ vectors[known].T - 1)) + _LINEAR * scores @ scores[known].T + _OFFSET
     )
