@@ -44,7 +44,11 @@ def make_results(folder: Path, count: int, checked: int) -> Path:
     numbers = np.arange(RECORDINGS)
     recordings = pd.DataFrame(
         {"file": [f"{number}.wav" for number in numbers], "path": str(folder / "noise.wav"), "channel": "1"}
-        | {"site": [f"site {number % SITES}" for number in numbers], "seconds": 60.0, "seconds_searched": 60.0}
+        | {
+            "site": [f"site {number % SITES}" for number in numbers],
+            "seconds": 60.0,
+            "seconds_searched": 60.0,
+        }
         | {"time": pd.Timestamp("2024-03-01") + pd.to_timedelta(6 * (numbers // SITES), "h")}
     )
     start = random.uniform(0, 57, count).round(3)
@@ -83,7 +87,9 @@ def main(count: int = 1_000_000, checked: int = 1000) -> None:
         results = make_results(Path(folder), count, checked)
         start = time.perf_counter()
         review = bioacoustic.review(results, browser=False, wait=False)
-        print(f"{count:,} detections and {checked:,} verdicts are read in {time.perf_counter() - start:.1f} s")
+        print(
+            f"{count:,} detections and {checked:,} verdicts are read in {time.perf_counter() - start:.1f} s"
+        )
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.goto(review.url)

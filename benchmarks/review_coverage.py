@@ -39,7 +39,7 @@ BEST_FIRST = 30
 RECORDINGS = pd.DataFrame({"file": ["a.wav"], "checksum": ""})
 
 
-def one_review(shape: str, size: int, random: np.random.Generator) -> dict[str, float]:
+def one_review(shape: str, size: int, random: np.random.Generator, thresholds: bool) -> dict[str, float]:
     count, draw, chance, threshold = SHAPES[shape]
     scores = draw(random, count).round(4)
     true = random.random(count) < chance(scores)
@@ -65,18 +65,18 @@ def one_review(shape: str, size: int, random: np.random.Generator) -> dict[str, 
         "width": everything[2] - everything[1],
     }
     for name, assured in {"at 0.8": False, "at 0.8, assured": True}.items():
-        if (chosen := estimate.threshold_for(0.8, assured)) is not None:
+        if thresholds and (chosen := estimate.threshold_for(0.8, assured)) is not None:
             found[name] = true[scores >= chosen].mean()
     return found
 
 
-def main(repeats: int = 1000) -> None:
+def main(repeats: int = 500) -> None:
     random = np.random.default_rng(0)
     reviews = pd.DataFrame(
-        {"shape": shape, "verdicts": size} | one_review(shape, size, random)
+        {"shape": shape, "verdicts": size} | one_review(shape, size, random, repeat % 5 == 0)
         for shape in SHAPES
         for size in SIZES
-        for _ in range(repeats)
+        for repeat in range(repeats)
     )
     for by in (["shape", "verdicts"], "shape", "verdicts"):
         print(reviews.groupby(by, sort=False).mean(numeric_only=True).round(3).to_string(), end="\n\n")

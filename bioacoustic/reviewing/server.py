@@ -80,7 +80,7 @@ class Server:
         self.app.middleware("http")(self._guard)
         self.app.exception_handler(InputError)(lambda _, error: Json({"error": str(error)}, 400))
         api = APIRouter(prefix=f"/{self.token}/api")
-        for route in (self.state, self.queue, self.nearby, self.precision, self.picture, self.sound):
+        for route in (self.state, self.classes, self.queue, self.nearby, self.precision, self.picture, self.sound):
             api.get(f"/{route.__name__}")(route)
         for route in (self.verdicts, self.start, self.stop):
             api.post(f"/{route.__name__}")(route)
@@ -114,6 +114,10 @@ class Server:
     def state(self) -> Response:
         with self.lock:
             return Json(self.session.state() | {"job": self.job and self.job.state()})
+
+    def classes(self) -> Response:
+        with self.lock:
+            return Json(self.session.class_names())
 
     def queue(self, label: str, mode: Mode, count: Annotated[int, Query(ge=1, le=MAX_QUEUE)]) -> Response:
         with self.lock:

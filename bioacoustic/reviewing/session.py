@@ -21,6 +21,7 @@ Mode = Literal["best", "uncertain", "random", "history", "checked"]
 Json = dict[str, Any]
 
 _MOST_NEARBY = 500
+_FEW_CLASSES = 50
 _UNDONE = ("verdict", "chosen", "score", "call_start", "call_end", "freq_min", "freq_max")
 
 
@@ -91,6 +92,12 @@ class Session:
             "verdicts": digest(self._verdicts_stamp),
             "problems": problems,
         }
+
+    def class_names(self) -> list[tuple[str, str]]:
+        """Every class that a sound may be given, with its common name."""
+        about = self.results.about
+        labels = dict.fromkeys([*self._labels(), *about["thresholds"]])
+        return [(label, (about.get("common_names") or {}).get(label, label)) for label in labels]
 
     def queue(self, label: str, mode: Mode, count: int) -> Json:
         """The next sounds to hear, and how far the work has come."""
@@ -204,8 +211,9 @@ class Session:
             )
 
     def _labels(self) -> list[str]:
-        """The classes with most detections first. A model's classes with none are there to be named by hand."""
-        known = [*self._counts, *self.verdicts["label"].unique(), *self.results.about.get("thresholds", {})]
+        """The classes with most detections first. Those with none are listed only for a model with few."""
+        model = self.results.about["thresholds"]
+        known = [*self._counts, *self.verdicts["label"].unique(), *(model if len(model) <= _FEW_CLASSES else ())]
         return list(dict.fromkeys(known))
 
     def _item(self, row: Json) -> Json:

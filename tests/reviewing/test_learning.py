@@ -82,6 +82,13 @@ def test_a_typed_path_must_fit_one_recording(survey):
         read(survey.root)
 
 
+def test_a_typed_class_is_found_whatever_its_case(survey):
+    (survey.root / TABLE).write_text("file,start,end,label,verdict\nwest/dawn.wav,1,1.4,Owl,yes\n", "utf-8")
+    results = open_results(survey.root)
+    assert verdicts_of(results.detections(), read_verdicts(results))[41] == "yes"
+    assert read(survey.root).calls["label"].tolist() == ["owl"]
+
+
 def test_a_folder_with_no_verdicts_says_how_to_give_some(survey):
     with pytest.raises(InputError, match="bioacoustic review"):
         read(survey.root)

@@ -72,6 +72,7 @@ def test_keys_give_verdicts_and_boxes_are_dragged(survey, open_page):
     expect(page.locator("#tally")).to_have_text("2 yes · 1 no · 1 unsure")
     expect(page.locator(".tile").nth(3)).to_contain_class("current")
     press(page, "c")
+    expect(page.locator("#class-list button")).to_have_text(["1 owl"])
     page.keyboard.type("<b>frog</b>\n")
     expect(page.locator(".tile").nth(3)).to_contain_text("→ <b>frog</b>")
     expect(page.locator("#label option")).to_have_text(["owl (60)", "<b>frog</b> (0)"])

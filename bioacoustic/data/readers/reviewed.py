@@ -13,8 +13,7 @@ from bioacoustic.data.readers import columns
 from bioacoustic.data.readers.sheets import find_column
 from bioacoustic.data.results.folder import Results, is_results, open_results
 from bioacoustic.data.results.moved import find_recording
-from bioacoustic.data.results.verdict_matching import with_recordings
-from bioacoustic.data.results.verdicts import LOG, TABLE, read_verdicts
+from bioacoustic.data.results.verdicts import LOG, TABLE, in_results, read_verdicts
 from bioacoustic.errors import InputError, counted
 
 FEWEST_SITES = 3
@@ -46,7 +45,7 @@ def reviewed_rows(
     first = open_results(folder)
     left, parts = read_verdicts(folder), []
     for results in [first, *map(open_results, first.others)]:
-        placed = with_recordings(left, results.recordings())
+        placed = in_results(left, results)
         parts.append(_with_audio(placed[placed["recording"] >= 0], results, settings, problems))
         left = placed[placed["recording"] < 0]
     problems += [

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from bioacoustic.data.results.verdict_table import NUMBERS, Row, Table
+from bioacoustic.data.results.verdict_table import NUMBERS, Row, Table, plain
 
 
 def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Row]:
@@ -14,15 +14,13 @@ def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Ro
     by_second: dict[tuple, dict[tuple, Row]] = defaultdict(dict)
     for row in known:
         sound = row.get("start"), row.get("end"), row.get("checksum")
-        by_second[row.get("file"), row.get("label"), round(row.get("start", 0))][sound] = row
+        by_second[_names(row), round(row.get("start", 0))][sound] = row
 
     def original(typed: Row) -> Row | None:
         if row := by_entry.get(typed.get("entry", "").replace(",", ".").partition(".")[0]):
             return row
         second = round(typed.get("start", 0))
-        near = (
-            by_second.get((typed.get("file"), typed.get("label"), second + step), {}) for step in (-1, 0, 1)
-        )
+        near = (by_second.get((_names(typed), second + step), {}) for step in (-1, 0, 1))
         fits = [row for rows in near for row in rows.values() if _is_same_sound(typed, row)]
         exact = [row for row in fits if (row["start"], row["end"]) == (typed["start"], typed["end"])]
         return (exact or fits)[0] if len(exact or fits) == 1 else None
@@ -36,6 +34,10 @@ def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Ro
         if row := original(last):
             rows[-1] = row | {"verdict": last["verdict"]}
     return rows
+
+
+def _names(row: Row) -> tuple[str, str]:
+    return plain(row.get("file", "")), plain(row.get("label", ""))
 
 
 def _restored(typed: Row, original: Row | None, columns: tuple[str, ...]) -> Row:
@@ -61,9 +63,13 @@ def _is_same_sound(typed: Row, row: Row) -> bool:
 
 def _stands_for(column: str, typed: str | float, written: str | float) -> bool:
     """Whether a spreadsheet may have made the one of the other: 1.23 of 1.2345, 7 of `007`, or TRUE of `true`."""
-    if column == "file":
-        return typed == written
     if column not in NUMBERS:
-        return str(typed).casefold().lstrip("0") == str(written).casefold().lstrip("0")
+        # Saved in an old encoding, each letter that it lacks becomes a question mark.
+        lossy = len(str(typed)) == len(str(written)) and all(
+            one == other or (one == "?" and not other.isascii())
+            for one, other in zip(str(typed), str(written), strict=True)
+        )
+        zeros = "" if column == "file" else "0"
+        return lossy or plain(str(typed)).lstrip(zeros) == plain(str(written)).lstrip(zeros)
     digits = next((count for count in range(10) if abs(float(typed) - round(float(typed), count)) < 1e-9), 10)
     return abs(float(typed) - float(written)) <= 0.500001 * 10**-digits

@@ -1,5 +1,6 @@
 """`verdicts.csv` as a person or a spreadsheet saved it."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,11 @@ def filled(row: Row) -> Row:
         for name, value in row.items()
         if not pd.isna(value) and value != ""
     }
+
+
+def plain(text: str) -> str:
+    """The form in which typed names are compared: whatever their case, and their kind of accent or space."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def base_name(file: str) -> str:

@@ -13,7 +13,16 @@ from filelock import FileLock
 from bioacoustic.data.results.folder import Results
 from bioacoustic.data.results.verdict_log import REMOVED, Log, State, key_of, new_revision
 from bioacoustic.data.results.verdict_matching import matched_verdicts, said, with_recordings
-from bioacoustic.data.results.verdict_table import COLUMNS, NUMBERS, VERDICTS, Row, faults, filled, read_table
+from bioacoustic.data.results.verdict_table import (
+    COLUMNS,
+    NUMBERS,
+    VERDICTS,
+    Row,
+    faults,
+    filled,
+    plain,
+    read_table,
+)
 from bioacoustic.errors import InputError
 from bioacoustic.outputs import STATE_FOLDER
 from bioacoustic.storage import csv_text, write_bytes
@@ -43,11 +52,20 @@ def read_verdicts(source: str | Path | Results, edits: bool = True) -> pd.DataFr
     for name in set(COLUMNS) - set(NUMBERS):
         verdicts[name] = verdicts[name].astype(object).fillna("")
     if isinstance(source, Results):
-        return with_recordings(verdicts, source.recordings())
+        return in_results(verdicts, source)
     # A row that was typed overrules an earlier one for the same sound.
     sound = verdicts.groupby(list(COLUMNS[:4]))["checksum"]
     overruled = verdicts.duplicated(list(COLUMNS[:4]), keep="last") & (sound.transform("last") == "")
     return verdicts[~overruled].reset_index(drop=True)
+
+
+def in_results(verdicts: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """The verdicts with their recordings, and with each class spelt as in these results."""
+    classes = results.about["thresholds"]
+    if typed := set(verdicts["label"]) - set(classes):
+        known = {plain(name): name for name in classes}
+        verdicts = verdicts.replace({"label": {name: known.get(plain(name), name) for name in typed}})
+    return with_recordings(verdicts, results.recordings())
 
 
 def add_verdicts(root: str | Path, rows: pd.DataFrame | Iterable[Mapping[str, Any]]) -> str:

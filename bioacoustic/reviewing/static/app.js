@@ -1,6 +1,7 @@
 // The page: the class and mode, the grid, and the keys.
 
 import { get, media } from "./api.js";
+import { chooseClass } from "./classes.js";
 import { $, element, short, showText, whole } from "./dom.js";
 import * as focus from "./focus.js";
 import { showJob, startJob } from "./job.js";
@@ -11,7 +12,7 @@ import { isAnswered, PAGE, Queue, unsaved } from "./queue.js";
 const COLUMNS = 3;
 const POLL_MILLISECONDS = 1500;
 const MARKS = { yes: "✓ yes", no: "✗ no", unsure: "? unsure" };
-const HINT = "Drag an edge to correct the box. Drag elsewhere to add a missed call.";
+const HINT = "Drag an edge to correct the box. Drag elsewhere to add a missed call. Press ? for all keys.";
 const ENDS = {
   best: ["Every detection has a verdict", "Choose another class, or fit a detector."],
   uncertain: ["Every detection has a verdict", "Choose another class, or fit a detector."],
@@ -107,34 +108,13 @@ function answer(verdict, other = null, items = [queue.item]) {
   render();
 }
 
-function listClasses() {
-  const typed = $("other-class").value.trim().toLowerCase();
-  const fitting = numbered.filter((label) => `${label} ${nameOf(label)}`.toLowerCase().includes(typed)).slice(0, 9);
-  const buttons = fitting.map((label) => {
-    const number = numbered.indexOf(label) + 1;
-    const button = element("button", "", ...(number <= 9 ? [element("kbd", "", number), " "] : []), nameOf(label));
-    button.onclick = () => chooseClass(label);
-    return button;
-  });
-  $("class-list").replaceChildren(...buttons);
-}
-
-function chooseClass(label) {
-  $("classes").close();
-  answer("no", label);
-}
-
 const keys = {
   ...focus.keys,
   y: () => answer("yes"),
   n: () => answer("no"),
   u: () => answer("unsure"),
   N: () => answer("no", null, queue.page.filter((item) => !isAnswered(item))),
-  c: () => {
-    $("other-class").value = "";
-    listClasses();
-    $("classes").showModal();
-  },
+  c: () => chooseClass(numbered, (label) => answer("no", label)),
 };
 for (let digit = 1; digit <= 9; digit++) keys[digit] = () => numbered[digit - 1] && answer("no", numbered[digit - 1]);
 
@@ -153,7 +133,8 @@ document.onkeydown = (event) => {
   const letter = event.key.toLowerCase(); // Caps Lock must not turn one No into a page of them.
   const key = letter === "n" && event.shiftKey ? "N" : letter;
   const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !["z", "[", "]"].includes(key);
-  const action = !shortcut && !document.querySelector("dialog[open]") && actionOf(key);
+  const choosing = event.target === $("label") && /^arrow|^ $/.test(key);
+  const action = !shortcut && !choosing && !document.querySelector("dialog[open]") && actionOf(key);
   if (!action) return;
   event.preventDefault();
   if (!event.repeat || key.startsWith("arrow")) action();
@@ -173,16 +154,8 @@ $("label").onchange = () => {
   $("label").blur();
   open($("label").value, queue.mode);
 };
-$("other-class").oninput = listClasses;
-$("other-class").onkeydown = (event) => {
-  const typed = $("other-class").value.trim();
-  const known = numbered.find((label) => [label, nameOf(label)].some((name) => name.toLowerCase() === typed.toLowerCase()));
-  const byNumber = /^[1-9]$/.test(event.key) && !typed && numbered[event.key - 1];
-  if (!byNumber && !(event.key === "Enter" && typed)) return;
-  event.preventDefault();
-  event.stopPropagation();
-  chooseClass(byNumber || known || typed);
-};
+// After a click, Space must play, and not press that button again.
+document.onclick = (event) => event.detail && event.target.closest("body > :not(dialog) button")?.blur();
 window.onbeforeunload = (event) => void (unsaved && event.preventDefault());
 
 focus.plot.allowDragging(

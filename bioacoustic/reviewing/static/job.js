@@ -28,7 +28,10 @@ export function showJob(job) {
     if (atEnd) output.scrollTop = output.scrollHeight;
   }
   $("job-stop").hidden = !running;
-  $("job-note").textContent = running ? "You can close this and go on checking." : "";
+  const run = job.output.match(/^Report: (.*)[\\/]report\.html/m)?.[1];
+  const next = run ? `Next: bioacoustic detect "${job.folder}/${run}" AUDIO --out DIR` : "";
+  $("job-note").textContent = running ? "You can close this and go on checking." : next;
+  if (last === "running" && job.status === "done") output.scrollTop = 0; // The score is at the top.
   $("fit").disabled = $("search").disabled = running;
   // Only a failed ranking interrupts: a fit ends minutes later, in the middle of other work.
   if (last === "running" && job.status === "failed" && job.name === "search") $("job").showModal();

@@ -88,6 +88,17 @@ def test_a_spreadsheet_may_drop_columns_and_zeros(tmp_path):
     assert read_verdicts(tmp_path)[["label", "verdict", "freq_min"]].to_numpy().tolist() == [["007", "no", 5]]
 
 
+def test_names_survive_an_old_encoding_and_other_accents(tmp_path):
+    add_verdicts(tmp_path, [row(1, file="été.wav", label="鲸鱼"), row(2, file="été.wav", label="Tawny owl")])
+    before, text = read_verdicts(tmp_path), (tmp_path / TABLE).read_text("utf-8-sig")
+    for saved in (
+        text.encode("cp1252", "replace"),
+        text.replace("é", "e\u0301").replace(" ", "\xa0").encode(),
+    ):
+        (tmp_path / TABLE).write_bytes(saved)
+        pd.testing.assert_frame_equal(read_verdicts(tmp_path), before)
+
+
 def test_a_table_of_only_five_columns_changes_verdicts_and_removes_none(tmp_path):
     add_verdicts(tmp_path, [row(1, end=1.0043), row(2)])
     (tmp_path / TABLE).write_text(
