@@ -80,7 +80,15 @@ class Server:
         self.app.middleware("http")(self._guard)
         self.app.exception_handler(InputError)(lambda _, error: Json({"error": str(error)}, 400))
         api = APIRouter(prefix=f"/{self.token}/api")
-        for route in (self.state, self.classes, self.queue, self.nearby, self.precision, self.picture, self.sound):
+        for route in (
+            self.state,
+            self.classes,
+            self.queue,
+            self.nearby,
+            self.precision,
+            self.picture,
+            self.sound,
+        ):
             api.get(f"/{route.__name__}")(route)
         for route in (self.verdicts, self.start, self.stop):
             api.post(f"/{route.__name__}")(route)

@@ -213,7 +213,11 @@ class Session:
     def _labels(self) -> list[str]:
         """The classes with most detections first. Those with none are listed only for a model with few."""
         model = self.results.about["thresholds"]
-        known = [*self._counts, *self.verdicts["label"].unique(), *(model if len(model) <= _FEW_CLASSES else ())]
+        known = [
+            *self._counts,
+            *self.verdicts["label"].unique(),
+            *(model if len(model) <= _FEW_CLASSES else ()),
+        ]
         return list(dict.fromkeys(known))
 
     def _item(self, row: Json) -> Json:
