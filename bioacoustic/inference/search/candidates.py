@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from bioacoustic import console
-from bioacoustic.errors import counted, listing
+from bioacoustic.errors import counted, duration, listing
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Candidates:
     def show(self) -> None:
         console.say(
             f"{counted(len(self.events), 'candidate')} in {counted(self.searched, 'recording')}, "
-            f"{self.seconds / 3600:,.1f} h of audio."
+            f"{duration(self.seconds)} of audio."
         )
         counts = self.events["label"].value_counts()
         console.show_table(

@@ -62,8 +62,10 @@ def load_example(path: Path, box: Box, channel: Channel) -> Example:
 
 def _surrounded(samples: np.ndarray, rate: int, box: Box) -> Example:
     """A call that fills much of its file would be taken for the background."""
-    if len(samples) / rate >= max(3 * box.seconds, min(3, 100 * box.seconds)):
+    if (sound := len(trim_silence(samples))) / rate >= max(3 * box.seconds, min(3, 100 * box.seconds)):
         return Example(samples, rate, box)
+    if sound < len(samples):
+        samples, box = samples[int(box.start * rate) : int(box.end * rate) + 1], _later(box, -box.start)
     pad = round(_reach(box) * rate) / rate
     return Example(in_noise(samples, rate, pad), rate, _later(box, pad))
 

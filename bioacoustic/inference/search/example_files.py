@@ -1,5 +1,6 @@
 """The examples that the user gives: a clip, a folder or table of clips, or annotations."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ MAX_CLASSES = 50
 _COLUMNS = ["path", "start", "end", "low_hz", "high_hz", "label"]
 
 
-def read_examples(path: Path, channel: Channel, notes: list[str]) -> dict[str, list[Example]]:
+def read_examples(path: Path, channel: Channel, notes: list[str]) -> Iterator[tuple[str, list[Example]]]:
+    """A class at a time, since its examples hold minutes of sound."""
     rows = _rows(path, channel, notes).reindex(columns=_COLUMNS)
     if (noise := rows["label"].map(is_background_name).astype(bool)).any() and not is_audio(path):
         notes.append(f"Not searched for: {listing(rows['label'][noise].unique())}.")
@@ -31,17 +33,16 @@ def read_examples(path: Path, channel: Channel, notes: list[str]) -> dict[str, l
         raise InputError(
             f"{path} has examples of {classes:,} classes, and `search` takes 1 to {MAX_CLASSES}."
         )
-    examples = {}
     for label, own in rows.groupby("label"):
         if len(own) > MAX_EXAMPLES:
             notes.append(
                 f"{MAX_EXAMPLES} of the {len(own):,} examples of {label} are used. `bioacoustic fit` uses them all."
             )
             own = own.iloc[np.linspace(0, len(own) - 1, MAX_EXAMPLES).astype(int)]
-        examples[str(label)] = [
-            load_example(Path(file), Box(*box), channel) for file, *box, _ in own.itertuples(index=False)
-        ]
-    return examples
+        yield (
+            str(label),
+            [load_example(Path(file), Box(*box), channel) for file, *box, _ in own.itertuples(index=False)],
+        )
 
 
 def _rows(path: Path, channel: Channel, notes: list[str]) -> pd.DataFrame:

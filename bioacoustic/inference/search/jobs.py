@@ -2,10 +2,13 @@
 
 import heapq
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import tee
+from itertools import repeat
 from pathlib import Path
+
+import numpy as np
 
 from bioacoustic import console
 from bioacoustic.audio.checksum import checksum_of
@@ -19,6 +22,9 @@ from bioacoustic.inference.search.store import Columns, joined
 from bioacoustic.storage import file_stamp
 
 _OPENING_FRAMES = 4096
+
+View = Callable[[Iterable[np.ndarray], int], Iterator[tuple[float, Columns]]]
+"""Turns a recording's blocks and their rate into a table's rows, each part after the time that was reached."""
 
 
 @dataclass(frozen=True)
@@ -62,26 +68,29 @@ class Job:
         return Scanned(Searched([], info, heard.silences, stamp, heard.audio, opening), computed)
 
     def _compute(self, tables: frozenset[str], info: AudioInfo, watcher: Watcher) -> dict[str, Columns]:
-        views = {query.table: query.candidates for query in self.queries}
-        views = {
-            name: view
-            for name, view in (views | {embeddings.TABLE: embeddings.embed_recording}).items()
-            if name in tables
-        }
+        every: dict[str, View] = {query.table: query.candidates for query in self.queries}
+        every[embeddings.TABLE] = embeddings.embed_recording
+        waiting = {name: deque[np.ndarray]() for name in sorted(tables)}
         blocks = stream(self.recording, info.sample_rate, info.channel, watch=watcher.add)
 
-        def named(name: str, parts: Iterator[tuple[float, Columns]]) -> Iterator[tuple[float, str, Columns]]:
-            return ((reached, name, columns) for reached, columns in parts)
+        def blocks_for(name: str) -> Iterator[np.ndarray]:  # `itertools.tee` would hold dozens of old blocks.
+            while waiting[name] or decode():
+                yield waiting[name].popleft()
 
-        copies = zip(views.items(), tee(blocks, len(views)), strict=True)
-        running = [named(name, view(own, info.sample_rate)) for (name, view), own in copies]
-        parts, done = {name: list[Columns]() for name in views}, 0.0
+        def decode() -> bool:
+            if (block := next(blocks, None)) is not None:
+                for queue in waiting.values():
+                    queue.append(block)
+            return block is not None
+
+        running = [zip(every[name](blocks_for(name), info.sample_rate), repeat(name)) for name in waiting]
+        parts, done = {name: list[Columns]() for name in waiting}, 0.0
         with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
-            # The views advance together, so only a few blocks are held.
-            for reached, name, columns in heapq.merge(*running, key=lambda part: part[0]):
+            # The views advance together, so only a few blocks wait.
+            for (reached, columns), name in heapq.merge(*running, key=lambda part: part[0][0]):
                 parts[name].append(columns)
                 bar.advance(reached - done)
                 done = reached
-        for _ in blocks:  # With no view to compute, the silences are still to be found.
+        while decode():  # With no view to compute, the silences are still to be found.
             pass
         return {name: joined(own) for name, own in parts.items()}

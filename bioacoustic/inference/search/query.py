@@ -24,7 +24,7 @@ STEP = 3.0
 # Raise this when the same examples would give other candidates or descriptors.
 _VERSION = 1
 _MOST_TEMPLATES = 4
-_BLOCK_SECONDS = 60
+_BLOCK_SECONDS, _BLOCK_SAMPLES = 60, 2**22
 _LEAST_MATCH, _MOST_OVERLAP = 0.01, 0.5
 _ALSO_KEPT = {0.2: 25, 0.45: 200}
 """A block also keeps up to this many candidates that match this well."""
@@ -45,9 +45,8 @@ class Query:
         sizes = np.log([(each.box.seconds, max(each.box.low, 1), each.box.high) for each in examples])
         scale = Scale.of(*np.exp(np.median(sizes, axis=0)))
         patches = np.stack([_patch(each, scale) for each in examples])
-        typical = np.argsort(abs(sizes - np.median(sizes, axis=0)).sum(axis=1), kind="stable")[
-            :_MOST_TEMPLATES
-        ]
+        oddness = abs(sizes - np.median(sizes, axis=0)).sum(axis=1)
+        typical = np.argsort(oddness, kind="stable")[:_MOST_TEMPLATES]
         boxes = np.exp(sizes[typical])
         boxes[:, 0] = np.minimum(boxes[:, 0], 1.5 * scale.seconds)
         name = digest(
@@ -89,7 +88,7 @@ class Query:
     def candidates(self, blocks: Iterable[np.ndarray], rate: int) -> Iterator[tuple[float, Columns]]:
         """The candidates of each block of a recording, after the time that has been reached."""
         margin = int(np.ceil(self.scale.reach * rate))
-        hop = max(_BLOCK_SECONDS * rate, 10 * margin)
+        hop = max(min(_BLOCK_SECONDS * rate, _BLOCK_SAMPLES), 4 * margin)
         done, held = 0.0, None
         for block in scan(blocks, hop + 2 * margin, hop):
             if held:
@@ -106,10 +105,8 @@ class Query:
         middles = first / rate + image.origin + peaks.columns * image.step
         order = np.argsort(-peaks.match, kind="stable")
         order = order[((middles >= since) & (middles < until) & (peaks.match > _LEAST_MATCH))[order]]
-        good = order[
-            : max(min(int((peaks.match[order] >= least).sum()), most) for least, most in _ALSO_KEPT.items())
-        ]
-        kept = np.union1d(good, order[np.unique(middles[order] // STEP, return_index=True)[1]])
+        good = max(min(int((peaks.match[order] >= least).sum()), most) for least, most in _ALSO_KEPT.items())
+        kept = np.union1d(order[:good], order[np.unique(middles[order] // STEP, return_index=True)[1]])
         patches, (seconds, low, high) = image.patches(peaks.columns[kept]), self.boxes[peaks.template[kept]].T
         match, stretch, shift = peaks.match[kept], peaks.stretch[kept], peaks.shift[kept]
         edges = fitted_edges(

@@ -73,10 +73,11 @@ def search(
     return replace(found, notes=notes + found.notes)
 
 
-def plan_search(calls: dict[str, list[Example]], store: Store, birdnet: bool | None) -> Plan:
+def plan_search(calls: Iterable[tuple[str, list[Example]]], store: Store, birdnet: bool | None) -> Plan:
     """Each class's query, which is added to the store."""
-    queries, without = {label: Query.of(own) for label, own in calls.items()}, {}
-    for label, query in queries.items():
+    queries, without = {}, {}
+    for label, examples in calls:
+        queries[label] = query = Query.of(examples)
         query.save(store)
         if birdnet is False:
             without[label] = "it was turned off"
@@ -85,7 +86,7 @@ def plan_search(calls: dict[str, list[Example]], store: Store, birdnet: bool | N
         elif not BIRDNET.installed:
             without[label] = "it is not installed. For birds, `bioacoustic download birdnet` finds more"
         elif query.name not in (table := store.table(embeddings.EXAMPLES_TABLE)):
-            table.add({query.name: {"vector": embeddings.embed_examples(calls[label])}})
+            table.add({query.name: {"vector": embeddings.embed_examples(examples)}})
     return Plan(store, queries, without)
 
 
@@ -104,7 +105,7 @@ def _rank_again(out: Path) -> Candidates:
         found = []
         for results in searches:
             listed = Recordings(
-                results.recordings(), results._gaps, results.sites(), Path(results.manifest["root"])
+                results.recordings(), results.gaps(), results.sites(), Path(results.manifest["root"])
             )
             found.append(publish(Plan.of(results), folder, results.about["search"]["owner"], listed))
     return replace(found[0], written=[path for each in found for path in each.written])

@@ -78,6 +78,16 @@ def test_a_clip_needs_no_box(scene, around):
     assert call.tolist() == pytest.approx([0.3, 800, 1600], rel=0.2)
 
 
+def test_a_box_in_digital_silence_is_not_its_own_background(scene, record, sweep):
+    hoot = sweep(1000, 1000)
+    soundfile.write(
+        "example.wav", np.pad(soundfile.read(record(scene / "tight.wav", {0: hoot}, 0.3))[0], 40_000), 8000
+    )
+    write_box(freq_min=900, freq_max=1100)
+    record(scene / "hoots.wav", {1: sweep(), 4: hoot, 8: hoot})
+    assert best_starts(search("box.csv", "hoots.wav", "out")) == [4, 8]
+
+
 def test_examples_can_be_folders_tables_of_clips_and_selections(scene, record, sweep):
     for name, sound in {
         "up/a": sweep(),
@@ -107,11 +117,10 @@ def test_examples_can_be_folders_tables_of_clips_and_selections(scene, record, s
     ],
     ids=str,
 )
-def test_a_bad_example_is_refused_before_anything_is_written(scene, box, problem):
+def test_a_bad_example_is_refused(scene, box, problem):
     write_box(**box)
     with pytest.raises(InputError, match=problem):
         search("box.csv", "audio", "out")
-    assert not Path("out").exists()
 
 
 def test_arguments_that_do_not_go_together_are_refused(scene):
