@@ -1,5 +1,6 @@
 """What the benchmarks share: their inputs, and measuring a process. Needs Linux or macOS."""
 
+import argparse
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import soundfile
+import soxr
 
 HERE = Path(__file__).resolve().parent
 RATE = 44_100
@@ -41,9 +43,23 @@ class Setting:
     workers: int = 0
     """Each process's data loaders."""
     batch: int | None = None
+    """Windows at a time, or for BatDetect2, seconds."""
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in asdict(self).items() if value)
+
+
+def add_folder_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
+    parser.add_argument("--work", type=Path, default=HERE / "work", help="for inputs and models, up to 6 GB")
+    parser.add_argument(
+        "--peers", type=Path, help="the peers' environment; by default `peers` in the work folder"
+    )
+    parser.add_argument(
+        "--models",
+        type=Path,
+        help="run folders to reuse, such as `boobook` and `bats`; by default `models` in the work folder",
+    )
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,15 @@ class Bench:
     data: Path
     work: Path
     peers: Path
+    models: Path | None = None
     _fastest: dict[str, Setting] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "Bench":
+        """From the options of `add_folder_options`."""
+        work = options.work.resolve()
+        work.mkdir(parents=True, exist_ok=True)
+        return cls(options.data.resolve(), work, (options.peers or work / "peers").resolve(), options.models)
 
     @property
     def species(self) -> Path:
@@ -90,13 +114,18 @@ class Bench:
     def ours(self, *arguments: object) -> Timing:
         return self.measure(sys.executable, HERE / "our_jobs.py", *arguments)
 
-    def peer(self, setting: Setting, *arguments: object) -> Timing:
-        python = self.peers / "bin" / "python"
-        if not (self.peers / "installed").exists():
+    def peer_python(self) -> Path:
+        """The interpreter of the peers' environment, which is made on first use and when `peers.txt` changes."""
+        python, installed = self.peers / "bin" / "python", self.peers / "installed"
+        wanted = (HERE / "peers.txt").read_bytes()
+        if not installed.exists() or installed.read_bytes() != wanted:
             subprocess.run([sys.executable, "-m", "venv", self.peers], check=True)
             subprocess.run([python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
-            (self.peers / "installed").touch()
-        command = python, HERE / "peer_jobs.py", json.dumps(asdict(setting)), *arguments
+            installed.write_bytes(wanted)
+        return python
+
+    def peer(self, setting: Setting, *arguments: object) -> Timing:
+        command = self.peer_python(), HERE / "peer_jobs.py", json.dumps(asdict(setting)), *arguments
         timing = self.measure(*command, threads=setting.threads)
         return replace(timing, setting=setting)
 
@@ -121,10 +150,33 @@ class Bench:
 
     def model(self, recipe: str | Path) -> Path:
         """A model of the Watkins species. Later benchmarks reuse it."""
-        folder = self.work / "models" / Path(recipe).stem
+        return self._fitted(Path(recipe).stem, recipe, self.species)
+
+    def detector(self, name: str) -> Path:
+        """A detector of the calls in this set."""
+        return self._fitted(name, "detector", self.data / name / "calls.csv")
+
+    def _fitted(self, name: str, recipe: str | Path, table: Path) -> Path:
+        folder = (self.models or self.work / "models") / name
         if not (folder / "metrics.json").exists():
-            self.cli("fit", recipe, f"data.path={self.species}", "split.test=[0]", "--out", folder)
+            self.cli("fit", recipe, f"data.path={table}", "split.test=[0]", "--out", folder)
         return folder
+
+    def tiled(self, name: str, minutes: int, rate: int = RATE) -> Path:
+        """The recordings of a set of calls, resampled to `rate`, end to end, over and over."""
+        path = self.work / f"{name}-{minutes}-minutes-{rate}.wav"
+        if not path.exists():
+            files = pd.read_csv(self.data / name / "calls.csv")["file"].unique()
+            sounds = (soundfile.read(self.data / name / file, dtype="float32") for file in files)
+            samples, length = (
+                np.hstack([soxr.resample(*sound, rate) for sound in sounds]),
+                minutes * 60 * rate,
+            )
+            with soundfile.SoundFile(draft := path.with_stem("draft"), "w", rate, 1) as recording:
+                for start in range(0, length, len(samples)):
+                    recording.write(samples[: length - start])
+            draft.rename(path)
+        return path
 
     def recording(self, minutes: int, suffix: str = "wav", rate: int = RATE) -> Path:
         """The Watkins clips end to end, over and over."""

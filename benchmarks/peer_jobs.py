@@ -94,6 +94,42 @@ def birdnet_embed(share: Share, table: str) -> Done:
     return windows, time.perf_counter() - started
 
 
+def batdetect2_detect(share: Share, recording: str, seconds: str) -> Done:
+    """Its spectrogram, network and boxes, `share.batch` seconds at a time, after a resampler faster than its own."""
+    from batdetect2 import api
+
+    rate, own_rate = soundfile.info(recording).samplerate, api.config["target_samp_rate"]
+    starts = share.of(range(0, int(seconds) * rate, share.batch * rate))
+    config = api.get_config(
+        detection_threshold=0.3
+    )  # Its default of 0.01 would add the cost of many more boxes.
+
+    def detect(start: int) -> None:
+        block = soundfile.read(recording, share.batch * rate, start, dtype="float32")[0]
+        api.process_audio(soxr.resample(block, rate, own_rate), config=config)
+
+    detect(0)
+    started = share.start()
+    for start in starts:
+        detect(start)
+    return len(starts), time.perf_counter() - started
+
+
+def batdetect2_calls(share: Share, table: str, *recordings: str) -> Done:
+    """Writes every call that it finds with its default settings, which keep scores from 0.01."""
+    import pandas as pd
+    from batdetect2 import api
+
+    started = share.start()
+    calls = [
+        (path, call["start_time"], call["end_time"], call["det_prob"])
+        for path in recordings
+        for call in api.process_file(path)["pred_dict"]["annotation"]
+    ]
+    pd.DataFrame(calls, columns=["path", "start", "end", "score"]).to_csv(table, index=False)
+    return len(calls), time.perf_counter() - started
+
+
 def _opensoundscape(classes: list[str]) -> Any:
     """ResNet-18 on 128×300 mel windows of 3 s, through the quicker of its two preprocessors."""
     from opensoundscape import CNN

@@ -10,9 +10,10 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bench import CORES, HERE, Bench, Setting, Timing
+from bench import CORES, HERE, Bench, Setting, Timing, add_folder_options
 
 Row = tuple[str, Timing, Timing | None]
 
@@ -20,6 +21,8 @@ MINUTES = 120
 TRAINING_STEPS = 12
 PEER_STEPS_A_FOLD = 300
 TRIAL_MINUTES = 8
+OWL_HOURS = 10
+BAT_MINUTES, BAT_TRIAL_SECONDS, BAT_RATE = 5, 24, 384_000
 
 PROCESS_A_CORE, THREAD_A_CORE = Setting(CORES, 1), Setting(1, CORES)
 DETECT_SETTINGS = [
@@ -30,6 +33,7 @@ DETECT_SETTINGS = [
     Setting(1, CORES, workers=CORES, batch=8),
     Setting(1, max(CORES // 2, 1), workers=max(CORES // 2, 1), batch=8),
 ]
+BAT_SETTINGS = [Setting(CORES, 1, batch=1), Setting(CORES, 1, batch=2), Setting(1, CORES, batch=1)]
 # With a process a core, each trains a model of its own, as the folds of a cross-validation could.
 TRAIN_SETTINGS = [PROCESS_A_CORE, THREAD_A_CORE, Setting(1, CORES, workers=CORES)]
 
@@ -62,6 +66,27 @@ def detect_resnet(bench: Bench) -> Iterator[Row]:
     trial = [bench.recording(TRIAL_MINUTES)]
     peer = bench.fastest_peer(DETECT_SETTINGS, "opensoundscape_detect", recording, trial=trial)
     yield f"detect with ResNet-18, {MINUTES} min; OpenSoundscape", ours, peer
+
+
+def detect_owls(bench: Bench) -> Iterator[Row]:
+    recording = bench.tiled("boobook", 60 * OWL_HOURS)
+    ours = bench.cli("detect", bench.detector("boobook"), recording, "--out", bench.fresh("out"))
+    peer = bench.peer(PROCESS_A_CORE, "birdnet_detect", bench.tiled("boobook", MINUTES))
+    # Its start-up counts once.
+    rest = peer.printed["work_seconds"] * (60 * OWL_HOURS / MINUTES - 1)
+    yield (
+        f"detect boobook calls, {OWL_HOURS} h; BirdNET, at its rate on {MINUTES} min",
+        ours,
+        replace(peer, seconds=peer.seconds + rest),
+    )
+
+
+def detect_bats(bench: Bench) -> Iterator[Row]:
+    recording = bench.tiled("bats", BAT_MINUTES, BAT_RATE)
+    ours = bench.cli("detect", bench.detector("bats"), recording, "--out", bench.fresh("out"))
+    trial = recording, BAT_TRIAL_SECONDS
+    peer = bench.fastest_peer(BAT_SETTINGS, "batdetect2_detect", recording, 60 * BAT_MINUTES, trial=trial)
+    yield f"detect bat calls, {BAT_MINUTES} min at {BAT_RATE // 1000} kHz; BatDetect2", ours, peer
 
 
 def pcen(bench: Bench) -> Iterator[Row]:
@@ -172,7 +197,17 @@ def scale(bench: Bench) -> Iterator[Row]:
         yield f"fit fast, {count:,} tiny clips, cold", timing, None
 
 
-COMPARISONS = [detect_fast, detect_birdnet, detect_resnet, pcen, fit_fast, cache, train]
+COMPARISONS = [
+    detect_fast,
+    detect_birdnet,
+    detect_resnet,
+    detect_owls,
+    detect_bats,
+    pcen,
+    fit_fast,
+    cache,
+    train,
+]
 
 
 def _median(timings: Sequence[Timing]) -> float:
@@ -190,19 +225,12 @@ def main() -> None:
     rows = {row.__name__: row for row in [*COMPARISONS, everyday, python, busy, scale]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
-    parser.add_argument("--data", type=Path, default=HERE.parents[1] / "shared" / "data")
-    parser.add_argument("--work", type=Path, default=HERE / "work", help="for inputs and models, about 2 GB")
-    parser.add_argument(
-        "--peers", type=Path, help="the peers' environment; by default `peers` in the work folder"
-    )
+    add_folder_options(parser)
     parser.add_argument("--repeats", type=int, default=1, help="run each row this often, and give the median")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(rows):
         parser.error(f"no such row: {', '.join(unknown)}")
-    bench = Bench(
-        options.data.resolve(), options.work.resolve(), (options.peers or options.work / "peers").resolve()
-    )
-    bench.work.mkdir(parents=True, exist_ok=True)
+    bench = Bench.of(options)
     print("| Work; peer | Ours | Peer | Ratio |\n|---|---|---|---|")
     for benchmark in [rows[name] for name in options.rows] or COMPARISONS:
         for repeats in zip(*(benchmark(bench) for _ in range(options.repeats)), strict=True):
