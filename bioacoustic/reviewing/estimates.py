@@ -16,6 +16,7 @@ from bioacoustic.reviewing.stratified import stratified_total
 
 FEWEST_VERDICTS = 20
 _FEWEST_ABOVE = 5
+_FEWEST_KEPT = 10
 _THRESHOLDS = 50
 
 Estimate = tuple[float, float, float]
@@ -76,7 +77,8 @@ class PrecisionEstimate:
 
     def threshold_for(self, precision: float, assured: bool = False) -> float | None:
         """The lowest threshold whose estimate reaches this precision, or with `assured` whose whole interval does."""
-        reached = self.curve[self.curve["low" if assured else "precision"] >= precision]
+        curve = self.curve[self.curve["detections"] >= min(_FEWEST_KEPT, len(self.scores))]
+        reached = curve[curve["low" if assured else "precision"] >= precision]
         return float(reached["threshold"].iloc[0]) if len(reached) else None
 
     @cached_property

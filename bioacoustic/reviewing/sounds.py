@@ -67,8 +67,8 @@ def excerpt(path: Path, channel: Channel, call: Box, zoom: float = 1, whole_band
 def audible_speed(low: float, high: float) -> float:
     """Ultrasound is slowed, and what a small loudspeaker cannot give is sped up."""
     if low > 12_000 or high > 25_000:
-        return next((1 / times for times in (5, 10, 20, 50) if high / times <= 10_000), 1 / 100)
-    return next((times for times in (1, 2, 4, 8, 16, 32) if high * times >= 700), 64)
+        return next((1 / times for times in (10, 20, 50) if high / times <= 13_000), 1 / 100)
+    return 1 if high > 400 else next((times for times in (2, 4, 8, 16, 32) if high * times >= 700), 64)
 
 
 def picture(sound: Excerpt) -> bytes:

@@ -23,12 +23,13 @@ const ENDS = {
 let [state, queue, numbered] = [null, null, []];
 let tiles = new Map();
 
-const fail = (message) => showText($("error"), message);
+const fail = (message, replace = true) => (replace || $("error").hidden) && showText($("error"), message);
 const nameOf = (label) => state.classes.find((each) => each.label === label)?.name ?? label;
 
 function open(label, mode) {
   const opened = new Queue(label, mode, () => opened === queue && render(), fail);
   queue = opened;
+  if (!$("error").textContent.startsWith("Not saved")) fail("");
   $("label").value = label;
   for (const button of $("modes").children) button.ariaPressed = button.dataset.mode === mode;
   render();
@@ -196,7 +197,7 @@ async function poll() {
   try {
     showState(await get("state"));
   } catch (error) {
-    showText($("problems"), error.message);
+    showText($("problems"), $("error").textContent.endsWith(error.message) ? "" : error.message);
   }
 }
 

@@ -12,7 +12,7 @@ const undoable = [];
 export let unsaved = 0;
 
 export class Queue {
-  // `changed()` is called after every change, and `failed(message)` if something could not be done.
+  // `changed()` is called after every change, and `failed(message, replace)` if something could not be done.
   constructor(label, mode, changed, failed) {
     Object.assign(this, { label, mode, changed, failed, items: [], cursor: 0, progress: null, edits: 0 });
   }
@@ -47,7 +47,7 @@ export class Queue {
         const answer = await get("queue", { label: this.label, mode: this.mode, count });
         if (edits === this.edits) this.take(answer);
       } catch (error) {
-        this.failed(error.message);
+        this.failed(error.message, false);
       }
     } while (this.again);
     this.refilling = false;
