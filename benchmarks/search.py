@@ -8,6 +8,7 @@ whose middle lies in it. It is true if a call's middle lies in it, and left out 
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import soundfile
-from bioacoustic.reviewing.queues import Queues
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 
@@ -25,6 +25,7 @@ from bioacoustic import InputError, search
 from bioacoustic.audio.decode import probe, read, resample
 from bioacoustic.data.results.verdicts import add_verdicts
 from bioacoustic.inference.birdnet.model import BirdNetModel
+from bioacoustic.reviewing.queues import Queues
 
 CLASSES = {
     "boobook": ("boobook", "boobook", 3.0),
@@ -128,7 +129,7 @@ def loop(
     verdicts = pd.DataFrame()
     for _ in range(ROUNDS):
         shown = ranked.assign(recording=0, label="", reported=True)
-        queues = Queues("", shown, pd.DataFrame(), None)
+        queues = Queues("", shown, pd.DataFrame(), None, even_odds=0.5)
         if len(verdicts):
             shown["recording"] = (files := pd.Index(shown["file"].unique())).get_indexer(shown["file"])
             queues.update(verdicts.assign(recording=files.get_indexer(verdicts["file"]), label=""))
@@ -205,7 +206,7 @@ def peer(trial: Trial, ways: tuple[str, ...]) -> dict[str, float]:
         model = LogisticRegression(max_iter=500).fit(
             np.vstack([query, vectors[rows], presumed]), targets, weights
         )
-        return segments.assign(score=model.decision_function(vectors))
+        return segments.assign(score=model.predict_proba(vectors)[:, 1])
 
     row = {"peer: cosine": trial.average_precision(ranked)}
     return row | {f"peer, 50 {way}": loop(trial, ranked, way, learn) for way in ways}
@@ -233,6 +234,7 @@ def main() -> None:
                 )
             ]
             table[name] = pd.DataFrame(rows).mean()
+            print(name, table[name].round(3).to_dict(), file=sys.stderr)
     print(pd.DataFrame(table).assign(mean=lambda means: means.mean(axis=1)).round(3).to_string())
 
 

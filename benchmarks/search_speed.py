@@ -43,7 +43,7 @@ def example(data: Path, name: str) -> list:
 def fill(out: Path, data: Path, hours: int, minutes: int) -> None:
     """A search's folder with random vectors for its recordings, and some verdicts."""
     folder, random = OutputFolder(out), np.random.default_rng(0)
-    plan = plan_search({"owl": example(data, "boobook")}, Store(folder.state / STORE), True)
+    plan = plan_search([("owl", example(data, "boobook"))], Store(folder.state / STORE), True)
     checksums, count = [f"{row:016x}" for row in range(hours * 60 // minutes)], CANDIDATES_A_MINUTE * minutes
     start, band = np.arange(count) * 60 / CANDIDATES_A_MINUTE, np.ones(count, np.float32)
     boxes = {"start": start, "end": start + 0.7, "freq_min": 400 * band, "freq_max": 800 * band}
@@ -73,7 +73,7 @@ def fill(out: Path, data: Path, hours: int, minutes: int) -> None:
 def query(out: Path, data: Path, hours: int, minutes: int) -> None:
     """Another example, against the stored embeddings. BirdNET is loaded and hears the example first."""
     store = Store(OutputFolder(out).state / STORE)
-    plan = plan_search({"duck": example(data, "mallard")}, store, True)
+    plan = plan_search([("duck", example(data, "mallard"))], store, True)
     began = time.perf_counter()
     likeliest_first(store, [plan.queries["duck"]], [f"{row:016x}" for row in range(hours * 60 // minutes)])
     print(json.dumps({"query": time.perf_counter() - began}))

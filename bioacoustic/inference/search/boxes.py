@@ -77,10 +77,9 @@ def _power(samples: np.ndarray, rate: int, seconds: float = np.inf) -> tuple[np.
 
 def _noise(power: np.ndarray) -> np.ndarray:
     """The mean power of the noise in each bin, from the quietest frames."""
-    quiet = np.quantile(power[:: max(len(power) // 2000, 1)], _QUIET_SHARE, axis=0) / -np.log(
-        1 - _QUIET_SHARE
-    )
-    # A call may fill its bins from the start of a tight clip to its end, and its few frames are noisy. Neighbouring bins set limits.
+    frames = power[:: max(len(power) // 2000, 1)]
+    quiet = np.quantile(frames, _QUIET_SHARE, axis=0) / -np.log(1 - _QUIET_SHARE)
+    # A tight clip has few frames, and its call may fill some bins in all of them. Neighbouring bins set limits.
     reach = max(len(quiet) // 12, 1)
     around = np.median(sliding_window_view(np.pad(quiet, reach, mode="reflect"), 2 * reach + 1), axis=1)
     return np.maximum(np.clip(quiet, around, 3 * around), max(1e-7 * power.max(), 1e-30))

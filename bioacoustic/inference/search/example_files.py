@@ -1,5 +1,6 @@
 """The examples that the user gives: a clip, a folder or table of clips, or annotations."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,7 +26,15 @@ _COLUMNS = ["path", "start", "end", "low_hz", "high_hz", "label"]
 
 def read_examples(path: Path, channel: Channel, notes: list[str]) -> Iterator[tuple[str, list[Example]]]:
     """A class at a time, since its examples hold minutes of sound."""
-    rows = _rows(path, channel, notes).reindex(columns=_COLUMNS)
+    try:
+        rows = _rows(path, channel, notes).reindex(columns=_COLUMNS)
+    except InputError as error:
+        if not re.search(r"\bdata\.[a-z_]+(=| |$)", str(error)):
+            raise
+        raise InputError(
+            f"{error} Settings are for `fit`. For `search`, list a few calls in a table with the columns "
+            "file, start, end, label, freq_min and freq_max."
+        ) from error
     if (noise := rows["label"].map(is_background_name).astype(bool)).any() and not is_audio(path):
         notes.append(f"Not searched for: {listing(rows['label'][noise].unique())}.")
         rows = rows[~noise]

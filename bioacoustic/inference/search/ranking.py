@@ -63,9 +63,8 @@ def rank(pool: Pool, examples: Sounds, checked: np.ndarray, confirmed: np.ndarra
     views = {}
     for name, stored in (pool.sounds + examples).views().items():
         vectors = unit(stored)
-        known = vectors.any(
-            axis=1
-        )  # Zeros stand for an embedding that is missing, which then favours nothing.
+        # Zeros stand for an embedding that is missing, which then favours nothing.
+        known = np.count_nonzero(stored, axis=1) > 0
         vectors[known] -= vectors[usual].sum(axis=0) / max(known[usual].sum(), 1)
         views[name] = unit(vectors)
 

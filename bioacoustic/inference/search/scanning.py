@@ -3,7 +3,7 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -119,7 +119,7 @@ class _Files:
 
     def scanned(
         self, paths: list[Path], workers: int, cluster: str | None
-    ) -> Iterator[tuple[Path, Searched | str]]:
+    ) -> Generator[tuple[Path, Searched | str]]:
         """What was computed is stored even if the search is interrupted."""
         size = 0
         try:

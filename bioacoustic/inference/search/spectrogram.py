@@ -67,11 +67,10 @@ class Image:
 
 def spectrogram(samples: np.ndarray, rate: int, scale: Scale) -> Image:
     needed = int(np.ceil(2.2 * scale.hertz(HEIGHT)))
-    samples = samples - samples.mean()
     if (factor := rate // needed) > 1:
         samples, rate = resample(samples, rate, -(-rate // factor)), -(-rate // factor)
     taper, bands, hop, frames_per_column = _analysis(scale, rate)
-    padded = np.pad(samples, (len(taper) // 2, len(taper) // 2 + hop * frames_per_column))
+    padded = np.pad(samples - samples.mean(), (len(taper) // 2, len(taper) // 2 + hop * frames_per_column))
     frames = sliding_window_view(padded, len(taper))[::hop]
     frames = frames[: max(len(samples) // (hop * frames_per_column), 1) * frames_per_column]
     power = np.empty((len(frames), HEIGHT), np.float32)

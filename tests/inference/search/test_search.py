@@ -113,7 +113,7 @@ def test_examples_can_be_folders_tables_of_clips_and_selections(scene, record, s
         ({"freq_min": 5000, "freq_max": 6000}, "holds no sound"),
         ({"start": 1, "end": 1.3, "freq_min": None, "freq_max": None}, "rises above its noise"),
         ({"label": "background"}, "0 classes"),
-        ({"file": "gone.wav"}, "no recording 'gone.wav'"),
+        ({"file": "gone.wav"}, "no recording 'gone.wav'(?s:.*)Settings are for `fit`"),
     ],
     ids=str,
 )
