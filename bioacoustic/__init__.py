@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         weights_digest,
     )
     from bioacoustic.pipeline.contract import check_component
+    from bioacoustic.pipeline.crops import Crops
     from bioacoustic.pipeline.estimator import Estimator, Examples
     from bioacoustic.pipeline.padding import Padded, Streams, time_mask
     from bioacoustic.registry import load_plugin, register
@@ -84,6 +85,7 @@ _HOMES = {
         "Loss",
     ],
     "pipeline.contract": ["check_component"],
+    "pipeline.crops": ["Crops"],
     "pipeline.estimator": ["Estimator", "Examples"],
     "pipeline.padding": ["Padded", "Streams", "time_mask"],
     "config.validation": ["SettingError"],
@@ -111,8 +113,8 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Augmentation", "Batches", "Callback", "Classifier", "Context", "Encoder", "Estimator", "Examples",
-    "Frontend", "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "Padded",
+    "Augmentation", "Batches", "Callback", "Classifier", "Context", "Crops", "Encoder", "Estimator",
+    "Examples", "Frontend", "Head", "InputError", "KFoldDataModule", "Loss", "Model", "Optimizer", "Padded",
     "RecipeModule", "Scheduler", "SettingError", "Signal", "Streams", "audit", "cache", "check_component",
     "compare", "components", "detect", "download", "embed", "evaluate", "export", "fit", "load_model",
     "load_plugin", "load_recipe", "load_run", "log", "predict", "recipes", "register", "review", "search",

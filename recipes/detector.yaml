@@ -1,23 +1,32 @@
-# Finds annotated calls in long recordings: a frozen ResNet, hard negatives, and a threshold for each class.
+# Finds each annotated call in long recordings, with its start, end and band: a small CRNN that keeps time.
 data:
-  task: detect
+  task: calls
+  max_background: 2000  # Windows of about 25 calls' length.
+split:
+  validation: 0  # Calls are few, and the schedule needs no early stopping.
 frontend:
-  # Each band is divided by its mean over the window, which takes out most hum and shipping noise.
-  name: mel_pcen
-  bands: 64
-  gain: 0.8
-  smoothing_frames: 1000
-  bias: 2.0
-  power: 0.5
+  name: above_floor
 encoder:
-  name: timm
-  model: resnet18
-  stage: 2
-  size: [64, 32]  # A window holds about one call, so a small image is enough, and quick.
+  name: frame_cnn
 head:
-  name: pool
+  name: frame_lstm
 classifier:
-  name: ridge
-  alpha: [1.0, 4.0]
+  name: dense
+  dropout: 0.1
+augment:
+  - {name: stretch, factor: 2.0, p: 1.0}
+  - {name: pitch, share: 0.15, p: 0.7}
+  - {name: mixup, share: 0.5, p: 0.5}
+  - {name: contrast, factor: 1.3, p: 1.0}
+  - {name: eq, db: 6.0, p: 1.0}
 train:
-  hard_negative_rounds: 2
+  epochs: 32
+  patience: null
+  batch_size: 16
+  optimizer: muon
+  learning_rate: 0.003
+  weight_decay: 0.05
+  schedule: cosine
+  warmup_epochs: 1.5
+  gradient_clip_val: 2.0
+  precision: 32

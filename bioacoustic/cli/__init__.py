@@ -88,10 +88,18 @@ def predict(
 
 
 @app.command()
-def evaluate(model: Models, data: Data, settings: Settings = None, plugin: Plugins = None) -> None:
+def evaluate(
+    model: Models,
+    data: Data,
+    settings: Settings = None,
+    threshold: Annotated[
+        float | None, Option(help="The lowest score that counts. Default: the model's.")
+    ] = None,
+    plugin: Plugins = None,
+) -> None:
     """Score a saved model on other labelled data."""
     models, (labelled, *overrides) = split_models(model, [str(data), *(settings or ())])
-    finish(bioacoustic.evaluate(models, labelled, overrides))
+    finish(bioacoustic.evaluate(models, labelled, overrides, threshold))
 
 
 for _command in (detect, search, review, summarize):

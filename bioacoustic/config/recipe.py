@@ -9,6 +9,7 @@ import yaml
 from pydantic import Field
 
 from bioacoustic import console, registry
+from bioacoustic.config.call_recipes import USE_PRESENCE, check_task_fits
 from bioacoustic.config.migration import upgrade_recipe
 from bioacoustic.config.optional_branches import settle_optional_branches
 from bioacoustic.config.overrides import (
@@ -84,7 +85,7 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     sections = {key.partition(".")[0] for key in given}
     if "encoder" in sections and "frontend" not in sections and _preset(tree.get("encoder")):
         _switch_component(tree, "frontend", "waveform")  # A pretrained model has its own spectrogram.
-    loaded = validate(Recipe, upgrade_recipe(_follow_references(tree, tree, "")))
+    loaded = _validated(upgrade_recipe(_follow_references(tree, tree, "")))
     train, defaults = loaded.train, TrainSettings()
     for key, slot in _TRAIN_COMPONENTS.items():
         setattr(train, key, _resolved(slot, getattr(defaults, key) | getattr(train, key), f"train.{key}"))
@@ -94,12 +95,23 @@ def load_recipe(recipe: str | Path, overrides: Overrides = ()) -> Recipe:
     if registry.lookup("frontend", loaded.frontend["name"]).cls.removes_level(loaded.frontend):
         loaded.augment = _without_gain(loaded.augment, loaded.frontend["name"])
     settle_optional_branches(loaded.encoder)
+    check_task_fits(loaded)
     check_components_fit(loaded.pipeline)
     check_wandb_names(loaded.wandb)
     for section, key in _PATHS:
         if path := getattr(getattr(loaded, section), key):
             setattr(getattr(loaded, section), key, str(Path(path).expanduser().resolve()))
     return loaded
+
+
+def _validated(tree: dict[str, Any]) -> Recipe:
+    try:
+        return validate(Recipe, tree)
+    except SettingError as error:
+        finds_calls = isinstance(tree.get("data"), dict) and tree["data"].get("task") == "calls"
+        if finds_calls and error.key.partition(".")[0] in PIPELINE and error.cause.startswith("no such"):
+            raise SettingError(error.key, f"{error.cause} {USE_PRESENCE}") from None
+        raise
 
 
 def _preset(encoder: Any) -> Preset | None:

@@ -25,8 +25,8 @@ class Section(BaseModel):
 class DataSettings(Section):
     path: str | None = None
     """A folder per class, a table, or annotations with their recordings. Empty: the synthetic demo."""
-    task: Literal["auto", "classify", "detect"] = "auto"
-    """`detect` reads rows as events in longer recordings. `auto` does so for Raven and Audacity files."""
+    task: Literal["auto", "classify", "detect", "calls"] = "auto"
+    """`calls` finds each annotated call, and `detect` classifies windows, as `auto` does for Raven and Audacity."""
     audio: str | None = None
     """The folder that holds the recordings, when it is not the table's."""
     label: str | None = None
@@ -65,10 +65,17 @@ class DataSettings(Section):
     """The top of that band. Default: from the data."""
     window: Annotated[float, Field(gt=0, le=3600)] | None = None
     """Seconds of audio that the model takes at once. Default: from the data."""
+    call_seconds: Annotated[float, Field(gt=0, le=100)] | None = None
+    """For `calls`: a typical call's length, which sets the frames and the window. Default: from the data."""
     tight_clips: bool | None = None
     """Calls are cut tight and other clips are not: see docs/audit.md. Default: from the data, if `window` is."""
     hop: PositiveFloat | None = None
-    """Seconds between windows when detecting. Default: a quarter of a detector's window, else a whole one."""
+    """Seconds between windows when detecting. Default: 1 window, or 1/4 for `detect` and 3/4 for `calls`."""
+
+    @property
+    def detects(self) -> bool:
+        """Whether the task is one of those that read annotated recordings."""
+        return self.task in ("detect", "calls")
 
 
 class SplitSettings(Section):

@@ -15,7 +15,7 @@ IGNORE = "ignore"
 LABEL_SEPARATOR = "; "
 _BACKGROUND_NAMES = {"ambient", "ambient noise", "background", "background noise", "noise", "silence"}
 EVENTS_HINT = (
-    "If the rows mark calls in longer recordings, set data.task=detect, as `bioacoustic fit detector` does."
+    "If the rows mark calls in longer recordings, use `bioacoustic fit detector`, or set data.task=detect."
 )
 
 
@@ -54,7 +54,9 @@ class ClipSet:
     - `group`, `fold`: text, present only when the data give them;
     - `weight`, when detecting: how many windows this one stands for in scores. It is above 1 for
       sampled background, and 0 for a window that holds part of a call and is neither trained on nor scored;
-    - `window` and `hop`, when detecting: the settings that it was cut with.
+    - `window` and `hop`, when detecting: the settings that it was cut with;
+    - `stretch`, when detecting in one recording: present if its groups are stretches of that recording;
+    - `before`, `after` and `seconds`, for a call detector: the window's margins, and its share of the judged time.
     """
 
     table: pd.DataFrame
@@ -65,6 +67,8 @@ class ClipSet:
     annotations: Annotations | None = None
     notes: list[str] = field(default_factory=list)
     """Sentences for the user about how the data were read."""
+    holds_background: bool = False
+    """Whether a row with a call also teaches background, as a call detector's windows do."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -87,9 +91,11 @@ class ClipSet:
             if path in windows:
                 own = windows[path][np.argsort(start[windows[path]])]
                 centres = (start[own] + end[own]) / 2
-                nearest = own[np.searchsorted((centres[:-1] + centres[1:]) / 2, middles[places])]
-                inside = (start[nearest] <= middles[places]) & (middles[places] <= end[nearest])
-                rows[places] = np.where(inside, nearest, -1)
+                nearest = np.searchsorted((centres[:-1] + centres[1:]) / 2, middles[places])
+                for step in (1, -1, 0):  # The nearest window may be a short one that ends before the call.
+                    row = own[np.clip(nearest + step, 0, len(own) - 1)]
+                    inside = (start[row] <= middles[places]) & (middles[places] <= end[row])
+                    rows[places[inside]] = row[inside]
         return calls.assign(row=rows)[rows >= 0]
 
     def window_notes(self) -> list[str]:

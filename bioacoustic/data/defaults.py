@@ -102,7 +102,8 @@ def _tight_window(seconds: float, rate: int) -> float:
 
 
 def describe_audio(data: DataSettings) -> str:
-    return f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, window {data.window:g} s"
+    scale = f"typical call {data.call_seconds:g} s" if data.call_seconds else f"window {data.window:g} s"
+    return f"{data.sample_rate:,} Hz, band {data.low_hz:,g}–{data.high_hz:,g} Hz, {scale}"
 
 
 def check_audio_settings(settings: DataSettings) -> None:

@@ -66,8 +66,8 @@ def make_folds(clips: ClipSet, copies: np.ndarray, split: SplitSettings) -> Fold
     """Obey the data's folds, or make stratified ones that keep groups, recordings and copies whole."""
     _require_two_classes(clips)
     ties = _grouping_ids(clips, copies)
-    # When a detector has one recording, its groups are stretches of it. No scored window spans two.
-    in_stretches = clips.annotations is not None and "groups" in ties and not ties["recordings"].any()
+    # When a detector's calls are in one recording, its groups are stretches of it. No scored window spans two.
+    in_stretches = "stretch" in clips.table
     units = _units(clips, [ties["copies"], ties["groups"]] if in_stretches else list(ties.values()))
     notes: list[str] = []
     if "fold" in clips.table:
@@ -126,7 +126,7 @@ def _require_two_classes(clips: ClipSet) -> None:
 
 def _can_learn(clips: ClipSet, rows: np.ndarray) -> bool:
     targets = clips.targets[rows & (clips.weights > 0)]
-    return bool((targets != targets[:1]).any())
+    return bool((targets if clips.holds_background else targets != targets[:1]).any())
 
 
 def _grouping_ids(clips: ClipSet, copies: np.ndarray) -> dict[str, np.ndarray]:

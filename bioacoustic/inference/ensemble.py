@@ -159,6 +159,12 @@ def load_scorer(sources: ModelSources) -> Scorer:
 
 
 def _check_alike(first_name: str, first: Model, name: str, model: Model) -> None:
+    if (model.data.task == "calls") != (first.data.task == "calls"):
+        calls, other = (name, first_name) if model.data.task == "calls" else (first_name, name)
+        raise InputError(
+            f"An ensemble's models must be of one kind, but {calls} finds each call, and {other} classifies "
+            "windows. Use them separately."
+        )
     if model.multilabel != first.multilabel:
         multi, single = (name, first_name) if model.multilabel else (first_name, name)
         raise InputError(

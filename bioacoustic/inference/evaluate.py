@@ -18,6 +18,7 @@ from bioacoustic.data.readers.labelled_clips import read_clips
 from bioacoustic.data.readers.recordings import is_annotated
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.clips import run_clips
+from bioacoustic.inference.detection.scan import checked_threshold
 from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer, members_of
 from bioacoustic.inference.evaluate_detections import DetectionScores, evaluate_detections
 from bioacoustic.metrics.clips import measure
@@ -60,11 +61,12 @@ class Evaluation:
 
 
 def evaluate(
-    model: ModelSources, data: str | Path, overrides: Overrides = ()
+    model: ModelSources, data: str | Path, overrides: Overrides = (), threshold: float | None = None
 ) -> Evaluation | DetectionScores:
     """Score a model on labelled clips, or its detections on annotated recordings.
 
     A list of models is an ensemble. `overrides` are `data.` settings, such as `data.label=species`.
+    `threshold` replaces the model's own.
     """
     scorer = load_scorer(model)
     given = parse_overrides(overrides)
@@ -73,7 +75,9 @@ def evaluate(
     for member in members_of(scorer):
         _refuse_changes(member, settings, _FIXED_BY_FIT if annotated else (*_FIXED_BY_FIT, "hop"))
     try:
-        return evaluate_detections(scorer, settings) if annotated else _evaluate_clips(scorer, settings)
+        return (evaluate_detections if annotated else _evaluate_clips)(
+            scorer, settings, checked_threshold(threshold)
+        )
     except SettingError as error:
         if error.key not in _WAYS_OUT or error.key in given:
             raise
@@ -96,7 +100,11 @@ def _as_typed(value: float | bool | None) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else f"{value:.10g}"
 
 
-def _evaluate_clips(model: Scorer, settings: DataSettings) -> Evaluation:
+def _evaluate_clips(model: Scorer, settings: DataSettings, threshold: float | None) -> Evaluation:
+    if threshold and not model.multilabel:
+        raise InputError(
+            "This model gives each clip its likeliest class, so a threshold has no part. Leave it out."
+        )
     clips = read_clips(settings, model.classes)
     if not set(clips.classes) & set(model.classes):
         raise InputError(
@@ -111,7 +119,7 @@ def _evaluate_clips(model: Scorer, settings: DataSettings) -> Evaluation:
     if not audible.any():
         raise InputError(f"Every clip in {settings.path} is silent. See data.channel.")
     rows, read = np.array(outputs.rows)[audible], clips.table.iloc[outputs.rows].drop_duplicates("path")
-    predictions = _predictions(model, clips.select(rows), np.array(outputs.values)[audible])
+    predictions = _predictions(model, clips.select(rows), np.array(outputs.values)[audible], threshold)
     files = {
         file: probe(path, settings.channel) for file, path in zip(read["file"], read["path"], strict=True)
     }
@@ -138,7 +146,7 @@ def _settings(model: Scorer, data: Path, overrides: dict[str, Any]) -> DataSetti
     return settings
 
 
-def _predictions(model: Scorer, clips: ClipSet, scores: np.ndarray) -> Predictions:
+def _predictions(model: Scorer, clips: ClipSet, scores: np.ndarray, threshold: float | None) -> Predictions:
     classes = list(dict.fromkeys(model.classes + clips.classes))
     unknown = ((0, 0), (0, len(classes) - len(model.classes)))
     targets = pd.DataFrame(clips.targets, columns=clips.classes).reindex(columns=classes, fill_value=False)
@@ -147,7 +155,7 @@ def _predictions(model: Scorer, clips: ClipSet, scores: np.ndarray) -> Predictio
         classes,
         targets.to_numpy(bool),
         np.pad(scores, unknown),
-        np.pad(task_for(model.data).decide(scores, model.thresholds), unknown),
+        np.pad(task_for(model.data).decide(scores, np.asarray(threshold or model.thresholds)), unknown),
         pd.factorize(clips.table["group" if "group" in clips.table else "path"])[0],
         clips.weights,
         model.multilabel or clips.multilabel,

@@ -65,7 +65,7 @@ def predict(
 
     files, values, failed, notes = _run(scorer, audio, channel, score, len(scorer.classes) + 1)
     scores, unfamiliar = values[:, :-1], values[:, -1] > 0
-    if scorer.data.task == "detect" and max(lengths, default=0) > _CLIP_WINDOWS:
+    if scorer.data.detects and max(lengths, default=0) > _CLIP_WINDOWS:
         notes.append(
             "This model is a detector, and predict gives one answer for a whole file. "
             "To find each call in long recordings, use `bioacoustic detect`."

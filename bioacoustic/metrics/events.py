@@ -21,7 +21,7 @@ from bioacoustic.metrics.intervals import (
     mean_and_sd,
     percentile_interval,
 )
-from bioacoustic.metrics.types import ClassEventMetrics, EventMetrics, Metrics, Rates
+from bioacoustic.metrics.types import ClassEventMetrics, EventMetrics, Interval, Metrics, Rates
 
 HALF_OVERLAP, ANY_OVERLAP = 0.5, 0.0
 POINT_TOLERANCE = 0.25
@@ -73,30 +73,35 @@ class Matcher:
         events, recordings = annotations.events, annotations.recordings
         self.calls = calls
         self._calls = _spans(calls, ["path", "label"])
+        self._places = calls.groupby(["path", "label"]).indices
         self._ignored = _spans(events[events["label"] == IGNORE], "path")
         self._annotated = _spans(events[events["label"] != IGNORE], "path")
         self._partly = set(recordings["path"][recordings["partly"]])
 
     def match(self, detections: pd.DataFrame, min_iou: float = HALF_OVERLAP) -> pd.DataFrame:
-        """The detections in annotated audio, with a column `found`. Where it is false, that is a false alarm."""
+        """The detections in annotated audio, with a column `found`. Where it is false, that is a false alarm.
+
+        Where it is true, `call` is the position of the call in `calls`.
+        """
         spans, scores = detections[["start", "end"]].to_numpy(float), detections["score"].to_numpy(float)
-        found, judged = np.zeros((2, len(detections)), bool)
+        call, judged = np.full(len(detections), -1), np.zeros(len(detections), bool)
         for (path, label), rows in detections.groupby(["path", "label"]).indices.items():
             calls = self._calls.get((path, label), _NO_SPANS)
-            free = np.ones(len(calls), bool)
-            for row in rows[np.argsort(-scores[rows], kind="stable")]:
+            free, touching = np.ones(len(calls), bool), rows[_touch_any(calls, *spans[rows].T)]
+            for row in touching[np.argsort(-scores[touching], kind="stable")]:
                 start, end = spans[row]
                 near = np.flatnonzero(free & _touches(calls, start, end))
                 if len(near) and (iou := _iou(calls[near], start, end)).max() >= min_iou - 1e-9:
-                    free[near[iou.argmax()]], found[row] = False, True
-                judged[row] = found[row] or self._is_annotated(path, start, end)
-        return detections.assign(found=found)[judged]
+                    best = near[iou.argmax()]
+                    free[best], call[row] = False, self._places[path, label][best]
+            judged[rows] = (call[rows] >= 0) | self._is_annotated(path, *spans[rows].T)
+        return detections.assign(found=call >= 0, call=call)[judged]
 
-    def _is_annotated(self, path: str, start: float, end: float) -> bool:
-        middle = (start + end) / 2
-        if path in self._partly and not _touches(self._annotated.get(path, _NO_SPANS), middle, middle).any():
-            return False
-        return not _touches(self._ignored.get(path, _NO_SPANS), start, end).any()
+    def _is_annotated(self, path: str, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        known, middle = ~_touch_any(self._ignored.get(path, _NO_SPANS), start, end), (start + end) / 2
+        if path in self._partly:
+            known &= _touch_any(self._annotated.get(path, _NO_SPANS), middle, middle)
+        return known
 
 
 _NO_SPANS = np.empty((0, 2))
@@ -107,9 +112,19 @@ def _spans(events: pd.DataFrame, keys: str | list[str]) -> dict[object, np.ndarr
     return {key: spans[rows] for key, rows in events.groupby(keys).indices.items()}
 
 
-def _touches(spans: np.ndarray, start: float, end: float) -> np.ndarray:
+def _reach(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     margin = POINT_TOLERANCE * (spans[:, 0] == spans[:, 1])
-    return (spans[:, 0] - margin < end) & (spans[:, 1] + margin > start)
+    return spans[:, 0] - margin, spans[:, 1] + margin
+
+
+def _touches(spans: np.ndarray, start: float, end: float) -> np.ndarray:
+    first, last = _reach(spans)
+    return (first < end) & (last > start)
+
+
+def _touch_any(spans: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    first, last = map(np.sort, _reach(spans))
+    return np.searchsorted(first, end) > np.searchsorted(last, start, "right")
 
 
 def _iou(calls: np.ndarray, start: float, end: float) -> np.ndarray:
@@ -129,13 +144,19 @@ def covered_seconds(spans: pd.DataFrame) -> float:
     return float((lengths * spans.get("weight", 1)).sum())
 
 
-def average_precision(matched: pd.DataFrame, calls: int) -> float:
+def precision_and_recall(matched: pd.DataFrame, calls: int) -> tuple[np.ndarray, np.ndarray]:
+    """At each score, from the highest down."""
     ranked = matched.sort_values("score", ascending=False, kind="stable")
     hits = np.cumsum(ranked["found"].to_numpy())
     detected = np.cumsum(np.where(ranked["found"], 1, ranked["weight"]))
     # Detections with equal scores make one step of the curve.
     steps = np.flatnonzero(np.diff(ranked["score"].to_numpy(float), append=-np.inf))
-    return float(np.diff(hits[steps], prepend=0) @ (hits / detected)[steps] / max(calls, 1))
+    return (hits / detected)[steps], hits[steps] / max(calls, 1)
+
+
+def average_precision(matched: pd.DataFrame, calls: int) -> float:
+    precision, recall = precision_and_recall(matched, calls)
+    return float(np.diff(recall, prepend=0) @ precision)
 
 
 def event_metrics(
@@ -172,6 +193,16 @@ def event_metrics(
     }
 
 
+def unit_counts(pieces: pd.DataFrame, calls: pd.DataFrame, matched: pd.DataFrame) -> pd.DataFrame:
+    """For each piece of audio, its `unit`, its `fold` and the fields of `Counts`. Calls name their `row`."""
+    found, rows = matched["found"].to_numpy(), matched["row"].to_numpy(int)
+    return pieces.filter(["unit", "fold"]).assign(
+        calls=np.bincount(calls["row"], minlength=len(pieces)),
+        found=np.bincount(rows, found, len(pieces)),
+        false_alarms=np.bincount(rows, matched["weight"].to_numpy(float) * ~found, len(pieces)),
+    )
+
+
 def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataFrame) -> Metrics:
     """Window metrics, with the F1 of calls added as their headline.
 
@@ -179,8 +210,7 @@ def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataF
     """
     columns = list(Counts._fields)
     by_unit = counts.groupby("unit")[columns].sum().to_numpy(float)
-    blocks = by_block(by_unit)
-    interval = percentile_interval(f_score(bootstrap_draws(len(blocks)) @ blocks))
+    interval = rate_intervals(by_unit)["f1"]
     by_fold = {}
     if metrics["folds"]:
         totals = counts.groupby("fold")[columns].sum()
@@ -197,6 +227,16 @@ def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataF
         "sd": {**metrics["sd"], "event_f1": sd},
         "folds": {name: {"event_f1": by_fold[name], **scores} for name, scores in metrics["folds"].items()},
     }
+
+
+def rate_intervals(by_unit: np.ndarray) -> dict[str, Interval]:
+    """95% intervals of `precision`, `recall` and `f1`, by resampling the units' counts."""
+    blocks = by_block(by_unit)
+    drawn = bootstrap_draws(len(blocks)) @ blocks
+    calls, found, false_alarms = drawn.T
+    with np.errstate(invalid="ignore"):
+        rates = {"precision": found / (found + false_alarms), "recall": found / calls, "f1": f_score(drawn)}
+    return {name: percentile_interval(values) for name, values in rates.items()}
 
 
 def by_block(by_unit: np.ndarray) -> np.ndarray:

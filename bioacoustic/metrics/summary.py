@@ -46,6 +46,30 @@ def show_event_metrics(events: EventMetrics) -> None:
     for cells in (_event_counts, _event_scores):  # Two tables, so that each fits a terminal of 80 columns.
         say()
         show_table(*_event_table(events, cells))
+    if sentence := error_sentence(events):
+        say(f"\n{sentence}")
+
+
+def finds_calls(metrics: Metrics) -> bool:
+    """Whether these are a call detector's. It has no scores of windows."""
+    return "errors" in metrics.get("events", {})
+
+
+def error_sentence(events: EventMetrics) -> str | None:
+    if not (errors := events.get("errors")):
+        return None
+    edges = {
+        "onset": (errors["onset"], "s"),
+        "offset": (errors["offset"], "s"),
+        "lowest frequency": (errors["freq_min"], "Hz"),
+        "highest frequency": (errors["freq_max"], "Hz"),
+    }
+    parts = [
+        f"{name} {float(f'{value:.2g}'):,g} {unit}"
+        for name, (value, unit) in edges.items()
+        if value is not None
+    ]
+    return f"Median error of the calls found: {', '.join(parts)}." if parts else None
 
 
 def event_sentence(events: EventMetrics) -> str:
@@ -111,6 +135,8 @@ def score_name(metrics: Metrics, name: ScoreName) -> str:
 
 def baseline_score(metrics: Metrics) -> ScoreName:
     """The score that the baselines are given in."""
+    if finds_calls(metrics):
+        return "event_f1"
     return "average_precision" if metrics["multilabel"] else "accuracy"
 
 
@@ -148,11 +174,15 @@ def scope(metrics: Metrics) -> str:
 
 
 def tested(metrics: Metrics) -> str:
+    if finds_calls(metrics):
+        return counted(metrics["events"]["calls"], "call")
     items = counted(metrics["tested"], item_name(metrics))
     return f"{counted(metrics['events']['calls'], 'call')} ({items})" if "events" in metrics else items
 
 
 def baseline_names(metrics: Metrics) -> dict[str, str]:
+    if finds_calls(metrics):
+        return {"majority": "boxes laid end to end"}
     return {
         "majority": "guessing" if metrics["multilabel"] else "always the commonest class",
         "length": "clip length alone",
@@ -218,15 +248,14 @@ def is_fast_dev_run(metrics: Metrics) -> bool:
 
 def cautions(metrics: Metrics) -> list[str]:
     """What a reader should know before trusting the score. The notes name leaks and untestable classes."""
-    sentences = list(metrics.get("notes", []))
-    if metrics["units"] == 1:
-        sentences.append("All the test audio comes from one group or recording, so there is no interval.")
-    elif metrics["units"] < FEW_UNITS:
-        sentences.append(
-            f"The intervals rest on only {metrics['units']} independent groups, recordings or clips, "
-            "and are probably too narrow."
-        )
-    return sentences
+    return metrics.get("notes", []) + unit_cautions(metrics["units"])
+
+
+def unit_cautions(units: int) -> list[str]:
+    if units == 1:
+        return ["All the test audio comes from one group or recording, so there is no interval."]
+    few = f"The intervals rest on only {units} independent groups, recordings or clips, and are probably too narrow."
+    return [few] * (units < FEW_UNITS)
 
 
 def clip_name(clip: Mistake) -> str:

@@ -68,11 +68,22 @@ class ClassEventMetrics(Rates):
     """The share of the audio that lies inside a detection. Runs of format 1 did not measure it."""
 
 
+class BoxErrors(TypedDict):
+    """Median absolute errors of the calls that were found, in seconds and hertz."""
+
+    onset: float | None
+    offset: float | None
+    freq_min: float | None
+    freq_max: float | None
+
+
 class EventMetrics(ClassEventMetrics):
     min_iou: float
     """The overlap at which a detection finds a call: 0.5, or 0 in a run of format 1."""
     hours: float
     per_class: dict[str, ClassEventMetrics]
+    errors: NotRequired[BoxErrors]
+    """Only a call detector has these."""
 
 
 class Mistake(TypedDict):

@@ -176,4 +176,5 @@ def audio_context(data: DataSettings, classes: int = 0, multilabel: bool = False
         classes,
         multilabel,
         tight_clips=bool(data.tight_clips),
+        call_seconds=data.call_seconds or 0.0,
     )

@@ -33,7 +33,7 @@ MAX_BYTES = 2**31
 
 
 def export(model: ModelSource, out: str | Path) -> Path:
-    """Write `model` as ONNX: `waveform` in, and `scores` and `embedding` out."""
+    """Write `model` as ONNX: `waveform` in, and `scores` and `embedding` out, or a call detector's boxes."""
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise InputError(f"Cannot write {out}: the file's name should end in .onnx.")
@@ -70,13 +70,9 @@ def _metadata(model: Model) -> dict[str, str]:
 
 
 def _export_network(network: Network) -> Any:
-    def outputs(waves: Tensor) -> dict[str, Tensor]:
-        embedding = network.embed(network.forward_frozen(full(waves)))
-        return {"scores": network.calibrated(network.classifier(embedding)), "embedding": embedding}
-
     probes = _probes(network.context.window)
     try:
-        return _checked_graph(network, outputs, probes)
+        return _checked_graph(network, network.exported, probes)
     except Exception as error:
         _name_culprit(network, [waves[:, None] for waves in probes])
         raise InputError(f"The model cannot be exported: {_cause(error)}.") from error

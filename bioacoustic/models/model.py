@@ -18,6 +18,7 @@ from bioacoustic.config.settings import DataSettings, Section
 from bioacoustic.config.validation import SettingError, validate
 from bioacoustic.data.defaults import check_audio_settings
 from bioacoustic.errors import InputError
+from bioacoustic.models.call_network import CallNetwork, network_for
 from bioacoustic.models.devices import choose_device
 from bioacoustic.models.embedder import audio_context
 from bioacoustic.models.familiar import Familiar, pooled_features, spectrum_shape
@@ -31,7 +32,7 @@ from bioacoustic.pipeline.specs import ClassifierSpec, EncoderSpec, FrontendSpec
 from bioacoustic.storage import digest, read_json, write_bytes, write_json
 
 MODEL_FORMAT = 2
-AUDIO_SETTINGS = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips")
+AUDIO_SETTINGS = ("sample_rate", "low_hz", "high_hz", "window", "tight_clips", "call_seconds")
 """The data settings that a network is built for."""
 _DESCRIPTION, _WEIGHTS, _FAMILIAR = "model.json", "weights.safetensors", "familiar.safetensors"
 _LICENCE = "LICENCE.txt"
@@ -78,6 +79,8 @@ class Model:
     """Models of format 1 were fitted on clips with their digital silence, and are given it."""
     familiar: Familiar | None = field(default=None, repr=False)
     """What it trained on. Without this, no sound is marked as unfamiliar."""
+    stored_settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    """`data` and `pipeline` as model.json has them. Settings added later must not change its fingerprint."""
 
     @property
     def multilabel(self) -> bool:
@@ -107,7 +110,11 @@ class Model:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self._description(), weights_digest(self.network), *plugin_code(self.network).values())
+        return digest(
+            self._description() | self.stored_settings,
+            weights_digest(self.network),
+            *plugin_code(self.network).values(),
+        )
 
     def band_warning(self, native_rate: int) -> str | None:
         """A sentence if audio at this rate lacks a good part of the band that the model uses."""
@@ -145,7 +152,7 @@ class Model:
         return self._scores(self.network.embed_windows([window for clip in clips for window in clip]), clips)
 
     def _scores(self, embeddings: torch.Tensor, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
-        logits = _finite(self.network.classifier(embeddings))
+        logits = _finite(self.network.logits(embeddings))
         return self.network.calibrated(self.network.task.pool(logits, list(map(len, clips)))).cpu().numpy()
 
     def assess_windows(
@@ -178,6 +185,28 @@ class Model:
             spectra = np.array([spectrum_shape(windows[place], network.context) for place in places])
             novelty[wanted] = familiar.novelty(features[places], torch.from_numpy(spectra), counts[wanted])
         return scores, novelty
+
+    @torch.inference_mode()
+    def find_calls(self, windows: Sequence[np.ndarray], least: float) -> list[np.ndarray]:
+        """For a call detector: the calls of each window that score `least`, as `CallNetwork.find` gives them."""
+        network, familiar = self.network, self.familiar
+        assert isinstance(network, CallNetwork)
+
+        def compute(waves: Padded) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+            streams = network.forward_frozen(waves)
+            return zip(network.find(streams[0], least), pooled_features(streams).cpu(), strict=True)
+
+        found, features = zip(*network.map_windows(compute, windows), strict=True)
+        if familiar and (places := [place for place, own in enumerate(found) if len(own)]):
+            spectra = torch.from_numpy(
+                np.array([spectrum_shape(windows[place], network.context) for place in places])
+            )
+            chosen = torch.stack(features)[places][:, familiar.columns]
+            for place, novelty in zip(
+                places, familiar.novelty(chosen, spectra, np.ones(len(places), int)), strict=True
+            ):
+                found[place]["novelty"] = novelty
+        return list(found)
 
     def embed_clips(self, clips: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """`[clips, width]`: what the classifier is given, averaged over each clip's windows."""
@@ -222,7 +251,7 @@ def load_model(source: ModelSource) -> Model:
     description = read_description(folder)
     try:
         context = audio_context(description.data, len(description.classes), description.multilabel)
-        network = Network(dict(description.pipeline), replace(context, saved=folder))
+        network = network_for(dict(description.pipeline), replace(context, saved=folder))
     except InputError as error:
         raise InputError(f"The model in {folder} cannot be opened: {error}") from error
     note_changed_plugins(network, folder)
@@ -245,6 +274,11 @@ def load_model(source: ModelSource) -> Model:
         np.array(description.thresholds),
         description.trims_silence,
         Familiar.load(folder / _FAMILIAR, description.familiar) if description.familiar else None,
+        {
+            key: value
+            for key, value in read_json(folder / _DESCRIPTION).items()
+            if key in ("data", "pipeline")
+        },
     )
 
 

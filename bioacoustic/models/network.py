@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bioacoustic.models.embedder import Embedder
 from bioacoustic.pipeline.base import Classifier, Context
-from bioacoustic.pipeline.padding import Padded
+from bioacoustic.pipeline.padding import Padded, full
 from bioacoustic.registry import Spec
 from bioacoustic.tasks.clips import MultiLabel, SingleLabel
 
@@ -28,6 +28,19 @@ class Network(Embedder):
     def calibrated(self, logits: Tensor) -> Tensor:
         return self.task.probabilities(logits * self.scale.to(logits.device) + self.offset.to(logits.device))
 
+    @property
+    def embedding_width(self) -> int:
+        return self.contexts["classifier"].width
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        """`[windows, classes]`, not yet calibrated."""
+        return self.classifier(embeddings)
+
     def forward(self, waves: Padded) -> Tensor:
         """Probabilities, one row a window."""
-        return self.calibrated(self.classifier(self.embed(self.forward_frozen(waves))))
+        return self.calibrated(self.logits(self.embed(self.forward_frozen(waves))))
+
+    def exported(self, waves: Tensor) -> dict[str, Tensor]:
+        """The outputs of the ONNX file."""
+        embedding = self.embed(self.forward_frozen(full(waves)))
+        return {"scores": self.calibrated(self.logits(embedding)), "embedding": embedding}

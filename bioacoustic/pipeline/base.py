@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import nn
 
+from bioacoustic.pipeline.crops import Crops
 from bioacoustic.pipeline.padding import Padded, Streams, full, zero_padding
 
 Signal = Literal["waveform", "spectrogram"]
@@ -41,6 +42,8 @@ class Context:
     """Whether the calls were cut tight. Then a sound that lasts through a window is background."""
     views: tuple[tuple[str, int], ...] = ()
     """After a balanced `parallel` encoder, the name and width of each view that it joined."""
+    call_seconds: float = 0.0
+    """For a call detector, the length of a typical call. Otherwise 0."""
 
 
 class Component(nn.Module):
@@ -52,6 +55,8 @@ class Component(nn.Module):
     """
 
     slot: ClassVar[str]
+    keeps_time: ClassVar[bool] = False
+    """Whether it can be part of a call detector. docs/hooks.md says what each slot must then do."""
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -131,12 +136,18 @@ class Encoder(Component):
 
 
 class Head(Component):
-    """`forward(sequence [batch, steps, width], lengths)` gives an embedding, `[batch, width]`."""
+    """`forward(sequence [batch, steps, width], lengths)` gives an embedding, `[batch, width]`.
+
+    One that `keeps_time` gives `[batch, steps, width]`.
+    """
 
     slot = "head"
 
     def step(self, batch: Padded) -> Padded:
-        return full(self(batch.values.transpose(1, 2), batch.lengths)[..., None])
+        output = self(batch.values.transpose(1, 2), batch.lengths)
+        if self.keeps_time:
+            return Padded(zero_padding(output.transpose(1, 2), batch.lengths), batch.lengths)
+        return full(output[..., None])
 
 
 class Classifier(Component):
@@ -158,6 +169,10 @@ class Augmentation(nn.Module):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
+
+    def change_crops(self, crops: Crops) -> Crops:
+        """The same change to a call detector's spectrograms. The calls must move with their sound."""
+        raise NotImplementedError
 
 
 class Loss(nn.Module):

@@ -13,6 +13,7 @@ from bioacoustic import registry
 from bioacoustic.config.validation import SettingError
 from bioacoustic.pipeline.base import Batches, Component, Context, Frontend
 from bioacoustic.pipeline.batch_norm import allow_single_values
+from bioacoustic.pipeline.crops import OUTPUTS_PER_CLASS
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.registry import Spec
 
@@ -34,6 +35,8 @@ class Chain(nn.Module):
                 after_learning=context.after_learning or self.has_gradients,
                 saved=folder and folder / slot,
             )
+            if slot == "classifier" and context.call_seconds:
+                context = replace(context, classes=context.classes * OUTPUTS_PER_CLASS)
             try:
                 component = registry.create(slot, spec, context).eval()
             except SettingError as error:

@@ -18,10 +18,21 @@ _PHRASES = {
         "scalogram": "a wavelet scalogram",
         "mfcc": "mel-frequency cepstral coefficients",
         "mfcc_rearrange": "rearranged mel-frequency cepstral coefficients",
+        "above_floor": "a spectrogram in decibels above each band's noise floor",
         "waveform": "its raw waveform",
     },
-    "encoder": {"timm": "a convolutional network from timm", "autoencoder": "an autoencoder"},
-    "head": {"lstm": "an LSTM", "gru": "a GRU", "attention": "attention", "pool": "pooling"},
+    "encoder": {
+        "timm": "a convolutional network from timm",
+        "autoencoder": "an autoencoder",
+        "frame_cnn": "a convolutional network",
+    },
+    "head": {
+        "lstm": "an LSTM",
+        "gru": "a GRU",
+        "attention": "attention",
+        "pool": "pooling",
+        "frame_lstm": "a two-way LSTM",
+    },
     "classifier": {
         "dense": "a dense layer",
         "svm": "a support vector machine",
@@ -29,7 +40,7 @@ _PHRASES = {
         "logistic": "logistic regression",
         "ridge": "ridge regression",
     },
-    "optimizer": {"adamw": "AdamW", "sgd": "stochastic gradient descent"},
+    "optimizer": {"adamw": "AdamW", "muon": "Muon", "sgd": "stochastic gradient descent"},
     "callback": {"swa": "stochastic weight averaging", "time_limit": "a time limit"},
 }
 _PRECISIONS = {"bf16-mixed": "bfloat16 mixed precision", "16-mixed": "float16 mixed precision"}
@@ -73,6 +84,12 @@ def _pipeline(recipe: dict[str, Any]) -> str:
     steps = [f"represented by {_component('frontend', recipe['frontend'])}"]
     if recipe["encoder"]["name"] != "identity":
         steps.append(f"encoded by {_component('encoder', recipe['encoder'])}")
+    if recipe["data"]["task"] == "calls":
+        return (
+            f"Each window was {', '.join(steps)}, and read by {_component('head', recipe['head'])}. For each step of "
+            f"time and class, {_component('classifier', recipe['classifier'])} gave a score for a call's middle and "
+            "the edges of its box. Calls were the peaks of that score, with a threshold chosen on the training data."
+        )
     steps.append(f"summarised over time by {_component('head', recipe['head'])}")
     steps.append(f"and classified by {_component('classifier', recipe['classifier'])}")
     return f"Each window was {', '.join(steps)}."
@@ -90,10 +107,10 @@ def _training(recipe: dict[str, Any], metrics: RunMetrics) -> str:
     if recipe["augment"]:
         sentences.append(f"Training data were augmented with {_value(recipe['augment'])}.")
     if trained_by_gradient(metrics):
-        sentences.append(_gradient_descent(train))
+        sentences.append(_gradient_descent(train, summary.finds_calls(metrics)))
     if rounds := train["hard_negative_rounds"]:
         sentences.append(f"The highest-scoring background was added in {counted(rounds, 'round')}.")
-    return " ".join([*sentences, _BALANCE[train["balance"]]]).strip()
+    return " ".join([*sentences, "" if summary.finds_calls(metrics) else _BALANCE[train["balance"]]]).strip()
 
 
 def trained_by_gradient(metrics: RunMetrics) -> bool:
@@ -105,7 +122,7 @@ def stops_early(train: dict[str, Any]) -> bool:
     return bool(train["patience"]) and all(spec["name"] != "swa" for spec in train["callbacks"])
 
 
-def _gradient_descent(train: dict[str, Any]) -> str:
+def _gradient_descent(train: dict[str, Any], finds_calls: bool) -> str:
     length = counted(train["epochs"], "epoch")
     if stops_early(train):
         length = (
@@ -126,8 +143,9 @@ def _gradient_descent(train: dict[str, Any]) -> str:
     if train["precision"] in _PRECISIONS:
         steps.append(_PRECISIONS[train["precision"]])
     steps += [_component("callback", spec) for spec in train["callbacks"]]
+    loss = f"the {train['loss']['name']} loss{_arguments(train['loss'])}"
     return (
-        f"The network was trained on the {train['loss']['name']} loss{_arguments(train['loss'])} with "
+        f"The network was trained on {'random crops, by focal and IoU losses,' if finds_calls else loss} with "
         f"{_component('optimizer', train['optimizer'])} for {length}. The learning rate was "
         f"{train['learning_rate']:g}{f' ({_joined(rates)})' if rates else ''}, with {schedule}. "
         f"Training used {_joined(steps)}."

@@ -14,7 +14,7 @@ from bioacoustic.errors import InputError
 from bioacoustic.metrics import summary
 from bioacoustic.metrics.mistakes import describe_rows, worst_mistakes
 from bioacoustic.metrics.types import Metrics
-from bioacoustic.reporting import drawing, figures, sounds
+from bioacoustic.reporting import call_figures, drawing, figures, sounds
 from bioacoustic.reporting.embedding_figures import embedding_figures
 from bioacoustic.reporting.methods import methods_paragraph
 from bioacoustic.reporting.sharing import PathHider, data_uri, render
@@ -28,7 +28,7 @@ def write_report(result: RunResult) -> None:
     """Write figures/*.png and report.html into the run folder."""
     hide = PathHider.of([result])
     metrics, recipe = hide(result.metrics), hide(result.recipe)
-    examples = _class_examples(result)
+    examples = {} if result.calls else _class_examples(result)
     images = {}
     with drawing.style():
         for name, figure in _figures(result):
@@ -60,7 +60,8 @@ def write_report(result: RunResult) -> None:
         images=images,
         embedding_fold=result.embeddings and result.embeddings.fold,
         examples={name: _shown(picture) for name, picture in examples.items()},
-        mistakes=_mistakes(result, hide),
+        mistakes=[] if result.calls else _mistakes(result, hide),
+        errors=events and summary.error_sentence(events),
         methods=methods_paragraph(recipe, metrics),
     )
     write_text(result.report_path, page)
@@ -68,13 +69,17 @@ def write_report(result: RunResult) -> None:
 
 def _figures(result: RunResult) -> Iterator[tuple[str, Figure]]:
     metrics = result.metrics
+    if any(metrics["curves"].values()):
+        yield "curves", figures.curves(metrics["curves"])
+    if result.calls:
+        yield "precision_recall", call_figures.precision_recall(result)
+        yield "stretches", call_figures.stretches(result)
+        return
     if metrics["confusion"]:
         yield "confusion", figures.confusion(metrics, drawing.MAX_CLASSES_DRAWN)
         if len(metrics["confusion"]) > figures.MAX_ANNOTATED_CLASSES:
             yield "confusion_close_up", figures.confusion(metrics, CLOSE_UP_CLASSES)
     yield "calibration", figures.calibration(metrics["calibration"])
-    if any(metrics["curves"].values()):
-        yield "curves", figures.curves(metrics["curves"])
     if result.embeddings:
         yield from embedding_figures(result.embeddings, result.predictions).items()
 

@@ -97,7 +97,8 @@ def picture(sound: Excerpt) -> Picture:
     low, high = sound.band[0], _highest_visible(sound)
     height = _WAVEFORM_HEIGHT + _SPECTROGRAM_HEIGHT + (0 if sound.attention is None else _ATTENTION_HEIGHT)
     image = Image.new("RGB", (PICTURE_WIDTH, height), "white")
-    image.paste(_spectrogram(sound, low, high), (0, _WAVEFORM_HEIGHT))
+    brightness = spectrogram(sound.samples, sound.rate, low, high, (PICTURE_WIDTH, _SPECTROGRAM_HEIGHT))
+    image.paste(Image.fromarray(_PALETTE[(255 * brightness).astype(np.uint8)]), (0, _WAVEFORM_HEIGHT))
     pen, columns = ImageDraw.Draw(image), np.arange(PICTURE_WIDTH)
 
     wave, starts = _unit_peak(sound.samples), columns * len(sound.samples) // PICTURE_WIDTH
@@ -126,35 +127,36 @@ def picture(sound: Excerpt) -> Picture:
 def _highest_visible(sound: Excerpt) -> float:
     """The highest frequency with visible energy. The picture ends there, so that low calls are legible."""
     low, high = sound.band
-    power, hertz = _power(sound, 1024, 1024, low, high)
+    power, hertz = _power(sound.samples, sound.rate, 1024, 1024, low, high)
     peaks = power.max(axis=0)
     visible = hertz[peaks >= peaks.max() * 10 ** (-_RANGE_DB / 10)]
     return min(high, max(1.1 * visible[-1], low + (high - low) / 50))
 
 
-def _spectrogram(sound: Excerpt, low: float, high: float) -> Image.Image:
+def spectrogram(samples: np.ndarray, rate: int, low: float, high: float, size: tuple[int, int]) -> np.ndarray:
+    """Brightness from 0 to 1, as an image of this width and height."""
     # The FFT size at which time and frequency are about as sharp as each other in the picture.
-    ideal = math.sqrt(
-        2 * len(sound.samples) * sound.rate / (high - low) * _SPECTROGRAM_HEIGHT / PICTURE_WIDTH
-    )
-    size = 2 ** max(4, round(math.log2(ideal)))
-    power, _ = _power(sound, size, size // 4, low, high)
+    ideal = math.sqrt(2 * len(samples) * rate / (high - low) * size[1] / size[0])
+    n_fft = 2 ** max(4, round(math.log2(ideal)))
+    power, _ = _power(samples, rate, n_fft, n_fft // 4, low, high)
     scaled = Image.fromarray(np.ascontiguousarray(power.T[::-1], np.float32)).resize(
-        (PICTURE_WIDTH, _SPECTROGRAM_HEIGHT), Image.Resampling.BILINEAR
+        size, Image.Resampling.BILINEAR
     )
     decibels = 10 * np.log10(_unit_peak(np.asarray(scaled)) + 1e-12)
     # Black is set 5 dB below the noise floor, so that calls in loud noise keep their contrast.
     depth = np.clip(5 - np.percentile(decibels, 25), _RANGE_DB / 3, _RANGE_DB)
-    return Image.fromarray(_PALETTE[(255 * np.clip(1 + decibels / depth, 0, 1)).astype(np.uint8)])
+    return np.clip(1 + decibels / depth, 0, 1)
 
 
-def _power(sound: Excerpt, size: int, hop: int, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+def _power(
+    samples: np.ndarray, rate: int, size: int, hop: int, low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Power as `[frames, bins]` between two frequencies, and the bins' frequencies."""
-    padded = np.pad(_unit_peak(sound.samples), size // 2, mode="reflect")
+    padded = np.pad(_unit_peak(samples), size // 2, mode="reflect")
     frames = np.lib.stride_tricks.sliding_window_view(padded, size)[::hop]
-    bins = slice(math.floor(low * size / sound.rate), math.ceil(high * size / sound.rate) + 1)
+    bins = slice(math.floor(low * size / rate), math.ceil(high * size / rate) + 1)
     spectrum = np.fft.rfft(frames * np.hanning(size).astype(np.float32))[:, bins]
-    return np.abs(spectrum) ** 2, np.fft.rfftfreq(size, 1 / sound.rate)[bins]
+    return np.abs(spectrum) ** 2, np.fft.rfftfreq(size, 1 / rate)[bins]
 
 
 def _unit_peak(values: np.ndarray) -> np.ndarray:

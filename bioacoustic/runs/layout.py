@@ -4,12 +4,13 @@ from pathlib import Path
 
 RECIPE = "recipe.yaml"
 PREDICTIONS = "predictions.csv"
+HELD_OUT_CALLS = "held_out_calls.csv"
 REPORT = "report.html"
 FIGURES = "figures"
 MODEL = "model"
 METRICS = "metrics.json"
 """Written last: it marks the run as finished."""
-OUTPUTS = (RECIPE, METRICS, PREDICTIONS, REPORT, FIGURES, MODEL)
+OUTPUTS = (RECIPE, METRICS, PREDICTIONS, HELD_OUT_CALLS, REPORT, FIGURES, MODEL)
 """What a run would replace, so a folder that already has one of these is refused."""
 
 LOGS = "logs"

@@ -5,6 +5,7 @@ from typing import Any
 
 from bioacoustic import registry
 from bioacoustic.config.migration import upgrade_recipe
+from bioacoustic.config.recipe import PIPELINE
 from bioacoustic.config.settings import DataSettings, SplitSettings, TrainSettings
 from bioacoustic.errors import InputError
 from bioacoustic.metrics.events import ANY_OVERLAP, HALF_OVERLAP
@@ -12,8 +13,16 @@ from bioacoustic.metrics.types import Metrics
 
 # What a schedule did before it had arguments.
 _SCHEDULE_ARGUMENTS = {"plateau": {"factor": 0.5, "epochs": 4}}
-# Arguments that format 1 lacks, with the values that change nothing.
-_ADDED_ARGUMENTS: dict[str, dict[str, Any]] = {"ridge": {"mixes": []}, "onnx": {"time_axis": 1}}
+# Arguments that earlier runs lack, with the values that change nothing.
+_ADDED_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "autoencoder": {"weight_decay": 0.0},
+    "gru": {"standardize": True},
+    "lstm": {"standardize": True},
+    "mfcc_rearrange": {"max_frames": None},
+    "onnx": {"time_axis": 1},
+    "ridge": {"mixes": []},
+    "timm": {"first_stage": None},
+}
 
 
 def upgrade_run_recipe(stored: dict[str, Any]) -> dict[str, Any]:
@@ -25,12 +34,15 @@ def upgrade_run_recipe(stored: dict[str, Any]) -> dict[str, Any]:
         train["optimizer"] = {"name": "adamw", "betas": [0.9, 0.999]}
         recipe = recipe | {"augment": _effective_augmentations(recipe)}
     return recipe | {
-        "encoder": _with_added_arguments(recipe["encoder"]),
-        "classifier": _with_added_arguments(recipe["classifier"]),
+        **_upgrade_slots(recipe),
         "data": DataSettings().model_dump(mode="json") | data,
         "split": SplitSettings().model_dump(mode="json") | recipe["split"],
         "train": TrainSettings().model_dump(mode="json") | train,
     }
+
+
+def _upgrade_slots(owner: dict[str, Any]) -> dict[str, registry.Spec]:
+    return {slot: _with_added_arguments(owner[slot]) for slot in PIPELINE if owner.get(slot)}
 
 
 def _with_added_arguments(spec: registry.Spec) -> registry.Spec:
@@ -41,7 +53,7 @@ def _with_added_arguments(spec: registry.Spec) -> registry.Spec:
 
 
 def _upgrade_branch(branch: dict[str, Any]) -> dict[str, Any]:
-    return {"optional": False} | branch | {"encoder": _with_added_arguments(branch["encoder"])}
+    return {"optional": False} | branch | _upgrade_slots(branch)
 
 
 def _effective_augmentations(recipe: dict[str, Any]) -> list[registry.Spec]:

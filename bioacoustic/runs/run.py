@@ -12,14 +12,26 @@ import pandas as pd
 from bioacoustic.config.overrides import parse_yaml
 from bioacoustic.data.clips import LABEL_SEPARATOR
 from bioacoustic.errors import InputError
+from bioacoustic.metrics.boxes import TestedCalls
 from bioacoustic.metrics.predictions import Predictions, score_columns
 from bioacoustic.metrics.summary import show_summary
 from bioacoustic.metrics.types import Metrics
-from bioacoustic.runs.layout import FIGURES, LOGS, METRICS, MODEL, PREDICTIONS, RECIPE, REPORT, is_run
+from bioacoustic.runs.layout import (
+    FIGURES,
+    HELD_OUT_CALLS,
+    LOGS,
+    METRICS,
+    MODEL,
+    PREDICTIONS,
+    RECIPE,
+    REPORT,
+    is_run,
+)
 from bioacoustic.runs.migration import upgrade_metrics, upgrade_run_recipe
 from bioacoustic.storage import from_text_cell, read_json, write_csv, write_json, write_text
 
 RUN_FORMAT = 2
+_CALL_COLUMNS = ["file", "start", "end", "label", "score", "freq_min", "freq_max", "passed", "found"]
 
 
 class Parameters(TypedDict):
@@ -77,6 +89,8 @@ class RunResult:
     embeddings: Embeddings | None = field(default=None, repr=False)
     attention: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
     """For the rows of `worst_mistakes`: seconds from the clip's start, and the weight given to each."""
+    calls: TestedCalls | None = field(default=None, repr=False)
+    """A call detector's out-of-fold detections. A run that is read back has them in held_out_calls.csv only."""
 
     def __fspath__(self) -> str:
         """Lets a run be passed wherever a path to its folder is expected."""
@@ -107,6 +121,8 @@ def save_run(result: RunResult, recipe_yaml: str, write_report: Callable[[RunRes
     result.metrics["format"] = RUN_FORMAT
     write_text(result.folder / RECIPE, recipe_yaml)
     _write_predictions(result.folder, result.predictions)
+    if result.calls:
+        write_csv(result.folder / HELD_OUT_CALLS, result.calls.ranked[_CALL_COLUMNS])
     write_report(result)
     write_json(result.folder / METRICS, result.metrics)  # Last: it marks the run as finished.
 

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import ClipSet
+from bioacoustic.data.splits import Folds
+from bioacoustic.data.survey import Survey
 from bioacoustic.metrics.clips import measure
 from bioacoustic.metrics.predictions import Predictions
 from bioacoustic.metrics.types import Metrics
@@ -22,6 +24,8 @@ class Task(ABC):
     """Losses and classifiers read this from their context."""
     item: ClassVar[str] = "clip"
     """What a row of the data is called."""
+    keeps_time: ClassVar[bool] = False
+    """Whether the network answers for each step of a window, and trains on crops."""
 
     def choose_settings(self, given: DataSettings, training: ClipSet) -> DataSettings:
         """The settings that the labels of the training clips suggest, where `given` has none."""
@@ -78,3 +82,9 @@ class Task(ABC):
     def measure(self, clips: ClipSet, scores: np.ndarray, thresholds: np.ndarray) -> Metrics:
         """`thresholds` has one for each class, or a row of them for each clip."""
         return measure(self.predictions(clips, scores, thresholds))
+
+    def baselines(self, clips: ClipSet, survey: Survey, folds: Folds) -> dict[str, float]:
+        """What the same folds score without listening to the calls."""
+        from bioacoustic.data.baselines import baselines  # Here, because scikit-learn is slow to import.
+
+        return baselines(clips, survey, folds)

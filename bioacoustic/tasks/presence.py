@@ -7,7 +7,7 @@ import pandas as pd
 
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import ClipSet
-from bioacoustic.data.readers.event_windows import choose_window_and_band, cut_again
+from bioacoustic.data.readers.event_windows import choose_window_and_band, cut_event_windows
 from bioacoustic.metrics.events import ANY_OVERLAP, HALF_OVERLAP, Counts
 from bioacoustic.metrics.types import Metrics
 from bioacoustic.tasks.clips import MultiLabel
@@ -17,6 +17,7 @@ from bioacoustic.tasks.window_events import WindowEvents, with_event_scores
 
 class Presence(MultiLabel):
     item = "window"
+    cut_windows = staticmethod(cut_event_windows)
 
     def choose_settings(self, given: DataSettings, training: ClipSet) -> DataSettings:
         assert training.annotations
@@ -25,7 +26,18 @@ class Presence(MultiLabel):
     def cut(self, clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, np.ndarray]:
         if (clips.table[["window", "hop"]] == [settings.window, settings.hop]).all(axis=None):
             return super().cut(clips, settings)
-        windows, origin = cut_again(clips, settings)
+        assert clips.annotations
+        table, targets = self.cut_windows(clips.annotations, clips.classes, settings)
+        # Each new window comes from a row of the same recording, or stretch of one.
+        parts = clips.table[["path", "group"]].drop_duplicates()
+        places = pd.MultiIndex.from_frame(parts).get_indexer(
+            pd.MultiIndex.from_frame(table[["path", "group"]])
+        )
+        kept = np.flatnonzero(places >= 0)
+        windows, origin = (
+            replace(clips, table=table, targets=targets).take(kept),
+            parts.index.to_numpy()[places[kept]],
+        )
         return replace(
             windows, table=windows.table.assign(unit=clips.table["unit"].to_numpy()[origin])
         ), origin

@@ -20,10 +20,13 @@ Merit = Callable[[int, np.ndarray], float]
 def best_thresholds(clips: ClipSet, scores: np.ndarray, merit: Merit) -> np.ndarray:
     thresholds = np.full(len(clips.classes), DEFAULT_THRESHOLD)
     for column in np.flatnonzero(clips.targets.any(axis=0)).tolist():
-        merits = np.array([merit(column, scores[:, column] >= candidate) for candidate in _CANDIDATES])
-        if merits.any():
-            thresholds[column] = _middle_of_best(merits)
+        thresholds[column] = best_threshold(lambda least, own=column: merit(own, scores[:, own] >= least))  # type: ignore[misc]
     return thresholds
+
+
+def best_threshold(merit: Callable[[float], float]) -> float:
+    merits = np.array([merit(candidate) for candidate in _CANDIDATES])
+    return _middle_of_best(merits) if merits.any() else DEFAULT_THRESHOLD
 
 
 def clip_f_scores(clips: ClipSet, beta: float) -> Merit:

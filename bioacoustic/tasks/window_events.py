@@ -9,6 +9,7 @@ from bioacoustic.metrics.events import (
     LOWEST_SCORE,
     Matcher,
     event_metrics,
+    unit_counts,
     with_event_headline,
 )
 from bioacoustic.metrics.types import Metrics
@@ -51,13 +52,5 @@ def with_event_scores(
         for least in (thresholds, np.minimum(thresholds, LOWEST_SCORE))
     )
     events = event_metrics(windows.matcher, clips.classes, detections, ranked, windows.seconds)
-    matched = windows.matcher.match(detections)
-    found = matched["found"].to_numpy()
-    counts = clips.table.filter(["unit", "fold"]).assign(
-        calls=np.bincount(windows.matcher.calls["row"], minlength=len(clips)),
-        found=np.bincount(matched["row"].to_numpy(int), found, len(clips)),
-        false_alarms=np.bincount(
-            matched["row"].to_numpy(int), matched["weight"].to_numpy(float) * ~found, len(clips)
-        ),
-    )
+    counts = unit_counts(clips.table, windows.matcher.calls, windows.matcher.match(detections))
     return with_event_headline(metrics, events, counts)

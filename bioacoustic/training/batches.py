@@ -55,16 +55,19 @@ class _Windows(Dataset):
         )
 
 
-class _ShuffledBatches(DistributedSampler):
+class OwnShare(DistributedSampler):
     """Each process's share of an epoch. As a DistributedSampler, Lightning keeps it and tells it the epoch."""
 
-    def __init__(self, windows: _Windows) -> None:
-        self.sizes, self.batch_size = (
-            windows.fold.features.sizes[windows.windows],
-            windows.fold.recipe.train.batch_size,
-        )
+    def __init__(self, dataset: Dataset, seed: int) -> None:
         alone = not (distributed.is_available() and distributed.is_initialized())
-        super().__init__(windows, 1 if alone else None, 0 if alone else None, seed=windows.fold.recipe.seed)
+        super().__init__(dataset, 1 if alone else None, 0 if alone else None, seed=seed)
+
+
+class _ShuffledBatches(OwnShare):
+    def __init__(self, windows: _Windows) -> None:
+        super().__init__(windows, windows.fold.recipe.seed)
+        self.sizes = windows.fold.features.sizes[windows.windows]
+        self.batch_size = windows.fold.recipe.train.batch_size
 
     def _batches(self) -> list[np.ndarray]:
         random, size = np.random.default_rng([self.seed, self.epoch]), self.batch_size
@@ -89,14 +92,12 @@ class _ShuffledBatches(DistributedSampler):
         return len(self._batches())
 
 
-class _WholeClips(DistributedSampler):
-    """Batches that divide no clip. Every process gets all of them, so that scores are exact."""
+class EveryProcess(DistributedSampler):
+    """Batches that every process gets all of, so that scores are exact."""
 
-    def __init__(self, windows: _Windows, counts: np.ndarray) -> None:
-        super().__init__(windows, num_replicas=1, rank=0, shuffle=False)
-        firsts = np.cumsum(counts) - counts
-        _, leading = np.unique(firsts // windows.fold.recipe.train.batch_size, return_index=True)
-        self.batches = np.split(np.arange(counts.sum()), firsts[leading[1:]])
+    def __init__(self, dataset: Dataset, batches: list[np.ndarray]) -> None:
+        super().__init__(dataset, num_replicas=1, rank=0, shuffle=False)
+        self.batches = batches
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.batches)
@@ -114,13 +115,18 @@ class PrefetchingLoader(DataLoader):
 
 def training_loader(fold: Fold, rows: np.ndarray) -> DataLoader:
     windows = _windows(fold, rows, bool(fold.recipe.augment))
-    return _loader(windows, _ShuffledBatches(windows))
+    return data_loader(fold, windows, _ShuffledBatches(windows))
 
 
 def scoring_loader(fold: Fold, rows: np.ndarray) -> DataLoader:
-    """The clips in the order given."""
+    """The clips in the order given, in batches that divide none."""
     windows = _windows(fold, rows, False)
-    return _loader(windows, _WholeClips(windows, fold.features.counts[rows]))
+    counts = fold.features.counts[rows]
+    firsts = np.cumsum(counts) - counts
+    _, leading = np.unique(firsts // fold.recipe.train.batch_size, return_index=True)
+    return data_loader(
+        fold, windows, EveryProcess(windows, np.split(np.arange(counts.sum()), firsts[leading[1:]]))
+    )
 
 
 def _windows(fold: Fold, rows: np.ndarray, augmented: bool) -> _Windows:
@@ -128,9 +134,9 @@ def _windows(fold: Fold, rows: np.ndarray, augmented: bool) -> _Windows:
     return _Windows(fold, windows, weights / weights.mean(), augmented or not fold.recipe.train.cache)
 
 
-def _loader(windows: _Windows, sampler: DistributedSampler) -> DataLoader:
+def data_loader(fold: Fold, windows: Dataset, sampler: DistributedSampler) -> DataLoader:
     # A CPU has no core to spare for loading, and Apple's GPUs take work from one thread only.
-    loader = PrefetchingLoader if windows.fold.features.embedder.device.type == "cuda" else DataLoader
+    loader = PrefetchingLoader if fold.features.embedder.device.type == "cuda" else DataLoader
     # Its own generator, so that starting an epoch draws nothing from the one that dropout uses.
     return loader(windows, None, sampler=sampler, collate_fn=_unchanged, generator=torch.Generator())
 

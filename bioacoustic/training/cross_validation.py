@@ -19,6 +19,8 @@ from bioacoustic.models.devices import choose_device
 from bioacoustic.reporting.tracking import Tracker
 from bioacoustic.runs.layout import FOLD_SUFFIX
 from bioacoustic.tasks.base import Task
+from bioacoustic.tasks.calls import with_found
+from bioacoustic.tasks.found import FOUND
 from bioacoustic.training.dataset import Dataset, with_settings
 from bioacoustic.training.features import Features
 from bioacoustic.training.fit_fold import Observers, fit_fold
@@ -55,6 +57,11 @@ class OutOfFold:
     @classmethod
     def pool(cls, task: Task, datasets: dict[str, Dataset], results: dict[str, FoldResult]) -> "OutOfFold":
         parts = [tested_clips(datasets[name], name) for name in results]
+        if task.keeps_time:
+            parts = [
+                with_found(part, own.found.view(FOUND))
+                for part, own in zip(parts, results.values(), strict=True)
+            ]
         table = pd.concat([part.table for part in parts], ignore_index=True)
         clips = replace(parts[0], table=table, targets=np.concatenate([part.targets for part in parts]))
         scores = np.concatenate([result.scores for result in results.values()])

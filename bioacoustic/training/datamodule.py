@@ -11,6 +11,7 @@ from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import InputError, listing
 from bioacoustic.models.devices import choose_device
 from bioacoustic.training.batches import scoring_loader, training_loader
+from bioacoustic.training.call_batches import crop_loader, window_loader
 from bioacoustic.training.dataset import load_dataset, with_settings
 from bioacoustic.training.features import Features
 from bioacoustic.training.fold import Fold
@@ -49,22 +50,29 @@ class KFoldDataModule(lightning.LightningDataModule):
         return self.fold.dataset.clips.table.filter(["file", "start", "end", "label", "group"])
 
     def train_dataloader(self) -> DataLoader:
-        return self._for_trainer(training_loader(self.fold, self.train_rows))
+        loader = crop_loader if self.fold.dataset.task.keeps_time else training_loader
+        return self._for_trainer(loader(self.fold, self.train_rows))
 
     def val_dataloader(self) -> Any:
         if not len(self.val_rows):
             return []
         longest = np.maximum.reduceat(self.fold.features.sizes, self.fold.features.firsts)
         rows = self.val_rows[np.argsort(longest[self.val_rows], kind="stable")]
-        return self._for_trainer(scoring_loader(self.fold, rows))
+        return self._for_trainer(self._scoring_loader(rows))
 
     def test_dataloader(self) -> DataLoader:
-        if not len(self.test_rows):
-            raise InputError("With fold=None there are no test clips. Give KFoldDataModule a fold.")
-        return scoring_loader(self.fold, self.test_rows)
+        return self._scoring_loader(self._tested_rows())
 
     def predict_dataloader(self) -> DataLoader:
-        return self.test_dataloader()
+        return scoring_loader(self.fold, self._tested_rows())
+
+    def _tested_rows(self) -> np.ndarray:
+        if not len(self.test_rows):
+            raise InputError("With fold=None there are no test clips. Give KFoldDataModule a fold.")
+        return self.test_rows
+
+    def _scoring_loader(self, rows: np.ndarray) -> DataLoader:
+        return (window_loader if self.fold.dataset.task.keeps_time else scoring_loader)(self.fold, rows)
 
     def _for_trainer(self, loader: DataLoader) -> DataLoader:
         """With `overfit_batches`, Lightning replaces the sampler, so the batches are drawn beforehand."""

@@ -14,6 +14,7 @@ from bioacoustic.metrics.mistakes import worst_mistakes
 from bioacoustic.models.network import Network
 from bioacoustic.storage import write_bytes
 from bioacoustic.training.fold import Choices, Fold, tested_clips
+from bioacoustic.training.held_out_calls import find_calls
 from bioacoustic.training.scoring import clip_scores, embed_windows
 
 EMBEDDINGS_KEPT = 2000
@@ -29,6 +30,8 @@ class FoldResult:
     choices: Choices
     curves: dict[str, list[float]]
     attention: dict[int, list[list[float]]]
+    found: np.ndarray
+    """A call detector's calls in the test rows, as the plain numbers of `FOUND`."""
 
     def save(self, path: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
@@ -67,9 +70,11 @@ def score_fold(network: Network, fold: Fold, choices: Choices, curves: dict[str,
     )
     attention = {
         int(test[place]): _attention(network, *dataset.reader.read(test[place]), int(scores[place].argmax()))
-        for place in worst_mistakes(predictions)
+        for place in ([] if dataset.task.keeps_time else worst_mistakes(predictions))
     }
-    return FoldResult(scores, shown, embeddings, choices, curves, attention)
+    return FoldResult(
+        scores, shown, embeddings, choices, curves, attention, find_calls(network, fold, test).view(float)
+    )
 
 
 def shares_embeddings(network: Network) -> bool:

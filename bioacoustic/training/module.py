@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import lightning
 import numpy as np
@@ -18,8 +18,10 @@ from bioacoustic import registry
 from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import InputError
 from bioacoustic.metrics.clips import pooled_scores
+from bioacoustic.models.call_network import CallNetwork
 from bioacoustic.models.model import Model
 from bioacoustic.pipeline.augmentations import Augmenter
+from bioacoustic.pipeline.crops import Crops
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.pipeline.padding import Padded, Streams, full
 from bioacoustic.storage import digest
@@ -29,9 +31,10 @@ from bioacoustic.training.datamodule import KFoldDataModule
 from bioacoustic.training.estimators import EstimatorFitter
 from bioacoustic.training.familiar import Sample, fit_familiar
 from bioacoustic.training.fold import Choices, Fold
+from bioacoustic.training.held_out_calls import searched_windows
 from bioacoustic.training.networks import build_network, initial_network, seeded
 from bioacoustic.training.optimizers import configure_optimizers, trainer_epochs
-from bioacoustic.training.scoring import BATCH_WINDOWS
+from bioacoustic.training.scoring import BATCH_WINDOWS, clip_scores
 
 CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
 
@@ -123,7 +126,9 @@ class RecipeModule(lightning.LightningModule):
 
     # Steps
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+    def on_after_batch_transfer(self, batch: Batch | Crops, dataloader_idx: int) -> Batch | Crops:
+        if isinstance(batch, Crops):
+            return self.augment.change_crops(batch) if self.trainer.training else batch
         if batch.waves is None:
             return batch
         waves, targets = batch.waves, batch.targets
@@ -131,11 +136,21 @@ class RecipeModule(lightning.LightningModule):
             waves, targets = self.augment(waves, targets)
         return batch._replace(streams=self.network.forward_frozen(waves), waves=None, targets=targets)
 
-    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+    def _loss_and_accuracy(self, batch: Batch | Crops) -> tuple[Tensor, Tensor, int]:
+        if isinstance(batch, Crops):
+            return *cast(CallNetwork, self.network).loss(batch), len(batch.known)
         logits = (self.stand_in or self.network.classifier)(self.network.embed(batch.streams)).float()
         loss = (self.loss(logits, batch.targets) * batch.weights).mean()
-        accuracy = (self.network.task.is_right(logits, batch.targets) * batch.weights).mean()
-        self._unlogged.append((loss.detach(), accuracy, len(logits)))
+        return loss, (self.network.task.is_right(logits, batch.targets) * batch.weights).mean(), len(logits)
+
+    def _log_crops(self, stage: str, batch: Crops) -> None:
+        loss, accuracy, count = self._loss_and_accuracy(batch)
+        self._log(f"{stage}_loss", loss, count)
+        self._log(f"{stage}_accuracy", accuracy, count)
+
+    def training_step(self, batch: Batch | Crops, batch_idx: int = 0) -> Tensor:
+        loss, accuracy, count = self._loss_and_accuracy(batch)
+        self._unlogged.append((loss.detach(), accuracy, count))
         # Logging every step would take a tenth of the time of a small head.
         if not batch_idx or self.trainer.is_last_batch or self.global_step + 1 == self.trainer.max_steps:
             losses, accuracies, counts = zip(*self._unlogged, strict=True)
@@ -144,21 +159,27 @@ class RecipeModule(lightning.LightningModule):
             self._log("train_accuracy", (torch.stack(accuracies) * shares).sum(), sum(counts))
         return loss if self.network.has_gradients else loss + 0 * self.unused
 
-    def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
+    def validation_step(self, batch: Batch | Crops, batch_idx: int = 0) -> None:
+        if isinstance(batch, Crops):
+            return self._log_crops("val", batch)
         logits, pooled, _, targets = self._score(batch, self.stand_in or self.network.classifier)
         self._log("val_loss", (self.loss(logits, batch.targets) * batch.weights).mean(), len(logits))
         self._log("val_accuracy", self.network.task.is_right(pooled, targets).float().mean(), len(pooled))
 
-    def test_step(self, batch: Batch, batch_idx: int = 0) -> None:
+    def test_step(self, batch: Batch | Crops, batch_idx: int = 0) -> None:
+        if isinstance(batch, Crops):
+            return self._log_crops("test", batch)
         logits, pooled, rows, _ = self._score(batch, self.network.classifier)
         self._log("test_loss", (self.loss(logits, batch.targets) * batch.weights).mean(), len(logits))
         self._tested.append((rows.cpu(), self.network.calibrated(pooled).cpu()))
 
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Calibrated probabilities, a row for each clip."""
-        return self.network.calibrated(self._score(batch, self.network.classifier)[1])
+        return self.network.calibrated(self._score(batch, self.network.logits)[1])
 
-    def _score(self, batch: Batch, classifier: nn.Module) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _score(
+        self, batch: Batch, classifier: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The windows' logits, then each clip's logits, row and targets."""
         logits = torch.cat(
             [classifier(self.network.embed(part)).float() for part in _in_parts(batch.streams)]
@@ -249,7 +270,14 @@ class RecipeModule(lightning.LightningModule):
         self._finish()
 
     def on_test_epoch_end(self) -> None:
-        dataset = self._fold().dataset
+        fold, dataset = self._fold(), self._fold().dataset
+        if dataset.task.keeps_time:
+            clips, scores = (
+                searched_windows(self.network, fold, fold.test),
+                clip_scores(self.network, fold.features, fold.test),
+            )
+            metrics = dataset.task.measure(clips, scores, np.array(self._finish().thresholds))
+            return self._log("test_event_f1", metrics["event_f1"] or 0.0)
         rows, scores = (torch.cat(parts).numpy() for parts in zip(*self._tested, strict=True))
         clips, thresholds = dataset.clips.take(rows), np.array(self._finish().thresholds)
         if clips.weights.any():

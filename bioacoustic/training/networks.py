@@ -9,6 +9,7 @@ import torch
 from bioacoustic import console
 from bioacoustic.config.recipe import Recipe
 from bioacoustic.errors import InputError
+from bioacoustic.models.call_network import network_for
 from bioacoustic.models.embedder import audio_context
 from bioacoustic.models.network import Network
 from bioacoustic.models.transfer import load_initial_weights
@@ -30,7 +31,7 @@ def seeded(seed: int) -> Iterator[None]:
 def build_network(recipe: Recipe, classes: list[str]) -> Network:
     """`recipe` has its rate, band and window filled in."""
     with seeded(recipe.seed):
-        return Network(recipe.pipeline, audio_context(recipe.data, len(classes), recipe.data.multilabel))
+        return network_for(recipe.pipeline, audio_context(recipe.data, len(classes), recipe.data.multilabel))
 
 
 def initial_network(recipe: Recipe, classes: list[str]) -> Network:

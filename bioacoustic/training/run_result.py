@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from bioacoustic.config.recipe import Recipe
-from bioacoustic.data.baselines import baselines
 from bioacoustic.data.defaults import describe_audio
 from bioacoustic.metrics.mistakes import suspects
 from bioacoustic.models.network import Network
 from bioacoustic.pipeline.presets import licence_notice
 from bioacoustic.runs.run import Embeddings, RunMetrics, RunResult
+from bioacoustic.tasks.calls import tested_calls
 from bioacoustic.training.cross_validation import OutOfFold
 from bioacoustic.training.dataset import Dataset
 from bioacoustic.training.fold_result import shares_embeddings
@@ -46,7 +46,7 @@ def run_result(
         "tight_clips": bool(recipe.data.tight_clips),
         "measures": folds.measures,
         "meaning": folds.meaning,
-        "baselines": baselines(dataset.clips, dataset.survey, folds),
+        "baselines": dataset.task.baselines(dataset.clips, dataset.survey, folds),
         "leaks": folds.leaks,
         "untestable": folds.untestable,
         "notes": dataset.notes
@@ -64,7 +64,7 @@ def run_result(
         },
         "clips": len(dataset.clips),
         "classes": len(dataset.clips.classes),
-        "suspects": suspects(predictions),
+        "suspects": [] if dataset.task.keeps_time else suspects(predictions),
         "curves": {name: result.curves for name, result in results.items() if result.curves},
         "best_epochs": {
             name: each.choices.epochs[-1] for name, each in results.items() if each.choices.epochs
@@ -81,8 +81,9 @@ def run_result(
         }
     recipe_values = recipe.model_dump(mode="json")
     embeddings = _embeddings(tested, shares_embeddings(network))
+    calls = tested_calls(tested.clips, tested.thresholds) if dataset.task.keeps_time else None
     return RunResult(
-        folder, metrics["name"], recipe_values, metrics, predictions, embeddings, _attention(tested)
+        folder, metrics["name"], recipe_values, metrics, predictions, embeddings, _attention(tested), calls
     )
 
 

@@ -13,7 +13,7 @@ BATCH_WINDOWS = 64
 
 @torch.no_grad()
 def embed_windows(network: Network, features: Features, windows: np.ndarray) -> Tensor:
-    embeddings = torch.empty(len(windows), network.contexts["classifier"].width)
+    embeddings = torch.empty(len(windows), network.embedding_width)
     for places in in_batches(np.argsort(features.sizes[windows], kind="stable"), BATCH_WINDOWS):
         embeddings[places] = network.embed(features.streams(windows[places], network.device)).cpu()
     return embeddings
@@ -23,7 +23,7 @@ def embed_windows(network: Network, features: Features, windows: np.ndarray) -> 
 def pooled_logits(network: Network, embeddings: Tensor, counts: np.ndarray) -> np.ndarray:
     """Each clip's logits, not yet calibrated, from the embeddings of its `counts` windows."""
     parts = embeddings.split(4 * BATCH_WINDOWS)
-    logits = torch.cat([network.classifier(part.to(network.device)).cpu() for part in parts])
+    logits = torch.cat([network.logits(part.to(network.device)).cpu() for part in parts])
     if not logits.isfinite().all():
         raise InputError("The fitted model gives NaN or infinite scores. Lower train.learning_rate.")
     return network.task.pool(logits, counts.tolist()).numpy()

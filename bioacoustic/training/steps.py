@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from bioacoustic.data.readers.call_scale import has_bounds
+from bioacoustic.models.call_network import CallNetwork
 from bioacoustic.models.network import Network
 from bioacoustic.pipeline.estimator import Estimator
 from bioacoustic.training.estimators import EstimatorFitter
 from bioacoustic.training.features import in_batches
 from bioacoustic.training.fold import Choices, Fold
+from bioacoustic.training.held_out_calls import searched_windows
 from bioacoustic.training.networks import seeded
 from bioacoustic.training.scoring import BATCH_WINDOWS, clip_logits
 
@@ -29,6 +32,8 @@ def adapt(network: Network, fold: Fold) -> None:
 
 def finish(network: Network, fold: Fold) -> Choices:
     """Choose on held-out rows, fit the estimator if there is one, and calibrate."""
+    if isinstance(network, CallNetwork):
+        return _finish_calls(network, fold)
     if isinstance(network.classifier, Estimator):
         fitter = EstimatorFitter(network, fold)
 
@@ -45,6 +50,20 @@ def finish(network: Network, fold: Fold) -> Choices:
     network.scale.copy_(torch.tensor(choices.scale))
     network.offset.copy_(torch.tensor(choices.offset))
     return choices
+
+
+def _finish_calls(network: CallNetwork, fold: Fold) -> Choices:
+    """A call's score needs no calibration. With no rows held out, thresholds are chosen on those trained on."""
+    clips = fold.dataset.clips
+    calls = clips.take(fold.train).calls()
+    network.learned_bounds.copy_(
+        torch.tensor([has_bounds(calls[calls["label"] == name]) for name in clips.classes])
+    )
+    if fold.choices:
+        return fold.choices
+    held = searched_windows(network, fold, fold.splits[0][1] if fold.splits else fold.train)
+    thresholds = fold.dataset.task.choose_thresholds(held, np.zeros(held.targets.shape))
+    return Choices({}, network.scale.tolist(), network.offset.tolist(), thresholds.tolist())
 
 
 def _choose(

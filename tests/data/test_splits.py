@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bioacoustic.config.settings import SplitSettings
-from bioacoustic.data.clips import Annotations, ClipSet
+from bioacoustic.data.clips import ClipSet
 from bioacoustic.data.splits import make_folds
 from bioacoustic.errors import InputError
 
@@ -138,7 +138,7 @@ def test_says_what_it_measures(columns, measures):
 
 def test_a_detectors_only_recording_is_tested_by_stretches():
     clips = clip_set("a a a ", file="rrrrrr", start=range(6), group="xxyyzz")
-    folds = folds_of(replace(clips, annotations=Annotations(pd.DataFrame(), pd.DataFrame())))
+    folds = folds_of(replace(clips, table=clips.table.assign(stretch=True)))
     assert sorted(list(folds.test(name)) for name in folds.names) == [[0, 1], [2, 3], [4, 5]]
     assert folds.measures == "new clips"
     assert not any(folds.leaks.values())

@@ -432,7 +432,7 @@ def test_a_fitted_detector_finds_calls_in_a_new_recording_with_any_number_of_wor
         (tmp_path / f"{name}.txt").write_text(
             "".join(f"{t}\t{t + 0.7}\tsweep\n" for t in times), encoding="utf-8"
         )
-    run = fit("detector", [f"data.path={tmp_path / 'train'}", "encoder.name=identity"], tmp_path / "run")
+    run = fit("presence", [f"data.path={tmp_path / 'train'}", "encoder.name=identity"], tmp_path / "run")
     assert run.metrics["events"]["found"] == 15
 
     alone = detect(run.folder, tmp_path / "new", tmp_path / "alone")

@@ -37,6 +37,7 @@ def recipes_to_test():
     uses = {
         name: {spec["name"] for spec in components(load_recipe(name).pipeline)} for name in shipped_recipes()
     }
+    del uses["detector"]  # Its outputs are boxes. tests/training/test_calls.py exports it.
     if os.environ.get("EXPORT_ALL"):
         return list(uses)
     chosen, missing = [], set().union(*uses.values())

@@ -1,6 +1,6 @@
 """Annotated recordings as training windows: calls, and the background between them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,10 @@ from bioacoustic.errors import InputError
 
 MAX_WINDOWS = 50_000_000
 MAX_CLASSES = 2000
+STRETCHES_NOTE = (
+    "The calls are in one recording, so folds are stretches of it. "
+    "The score does not show how the detector does on another day or site."
+)
 
 # Few values to choose from, so that the folds usually choose the same and can share cached features.
 _WINDOWS = np.array([0.1, 0.2, 0.3, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10])
@@ -44,22 +48,10 @@ class _Windows:
 
 def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     """Windows on `detect`'s grid, and the settings with window, hop and band chosen from all the calls."""
-    refuse_rival_keys(settings)
-    annotations = read_recordings(settings)
-    notes = list(annotations.notes)
-    classes = sorted(annotations.calls["label"].unique())
-    if not 0 < len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"{settings.path} marks {len(classes):,} classes, and a detector needs 1 to {MAX_CLASSES:,}. "
-            "Check data.label, data.labels and data.other_labels."
-        )
-    if _is_one_recording(annotations):
-        notes.append(
-            "There is only one recording, so folds are stretches of it. "
-            "The score does not show how the detector does on another day or site."
-        )
+    annotations, classes = read_classes(settings, MAX_CLASSES)
+    notes = annotations.notes + [STRETCHES_NOTE] * _is_one_recording(annotations)
     settings = choose_window_and_band(annotations.calls, annotations, settings)
-    table, targets = _cut_windows(annotations, classes, settings)
+    table, targets = cut_event_windows(annotations, classes, settings)
     counted = table["weight"].to_numpy() > 0
     if always := [name for name, held in zip(classes, targets[counted].all(axis=0), strict=True) if held]:
         raise InputError(
@@ -69,17 +61,16 @@ def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     return ClipSet(table, classes, targets, True, annotations, notes), settings
 
 
-def cut_again(clips: ClipSet, settings: DataSettings) -> tuple[ClipSet, np.ndarray]:
-    """The same recordings, or stretches of one, with another window and hop.
-
-    Each new window comes with a row of `clips` from the same recording or stretch.
-    """
-    assert clips.annotations
-    table, targets = _cut_windows(clips.annotations, clips.classes, settings)
-    parts = clips.table[["path", "group"]].drop_duplicates()
-    places = pd.MultiIndex.from_frame(parts).get_indexer(pd.MultiIndex.from_frame(table[["path", "group"]]))
-    kept = np.flatnonzero(places >= 0)
-    return replace(clips, table=table, targets=targets).take(kept), parts.index.to_numpy()[places[kept]]
+def read_classes(settings: DataSettings, most: int) -> tuple[Annotations, list[str]]:
+    refuse_rival_keys(settings)
+    annotations = read_recordings(settings)
+    classes = sorted(annotations.calls["label"].unique())
+    if not 0 < len(classes) <= most:
+        raise InputError(
+            f"{settings.path} marks {len(classes):,} classes, and this detector needs 1 to {most:,}. "
+            "Check data.label, data.labels and data.other_labels."
+        )
+    return annotations, classes
 
 
 def choose_window_and_band(
@@ -98,7 +89,7 @@ def _is_one_recording(annotations: Annotations) -> bool:
     return len(annotations.recordings) == 1 and "fold" not in annotations.recordings
 
 
-def _cut_windows(
+def cut_event_windows(
     annotations: Annotations, classes: list[str], settings: DataSettings
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A row for each window, and its targets."""
@@ -222,13 +213,18 @@ def _sample_windows(
     return pd.concat(tables, ignore_index=True), np.concatenate(targets)
 
 
-def _divide_recording(table: pd.DataFrame, calls: pd.DataFrame) -> None:
-    """Make groups of stretches with equally many calls. Windows that span two are not trained on."""
+def stretch_cuts(calls: pd.DataFrame) -> np.ndarray:
+    """The times, between calls, that divide one recording into stretches with equally many."""
     reached = calls["end"].cummax().to_numpy()
     next_start = calls["start"].to_numpy()[1:]
     gaps = ((reached[:-1] + next_start) / 2)[next_start > reached[:-1]]
     chosen = np.arange(1, _PARTS_OF_ONE_RECORDING) * len(gaps) // _PARTS_OF_ONE_RECORDING
-    cuts = np.unique(gaps[chosen]) if len(gaps) else gaps
+    return np.unique(gaps[chosen]) if len(gaps) else gaps
+
+
+def _divide_recording(table: pd.DataFrame, calls: pd.DataFrame) -> None:
+    """Make groups of stretches. Windows that span two are not trained on."""
+    cuts, table["stretch"] = stretch_cuts(calls), True
     part = np.searchsorted(cuts, (table["start"] + table["end"]) / 2)
     table["group"] = [f"stretch {number + 1}" for number in part]
     table.loc[

@@ -30,7 +30,7 @@ _LISTED = 10
 def is_annotated(settings: DataSettings) -> bool:
     """Whether `data.path` is to be read as events in long recordings, and not as clips."""
     if settings.task != "auto" or settings.path is None:
-        return settings.task == "detect"
+        return settings.detects
     path = Path(settings.path).expanduser()
     if has_verdicts(path.parent if path.name == TABLE else path):
         return True

@@ -14,6 +14,7 @@ from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import SpeciesScan, scan_species
+from bioacoustic.inference.detection.call_scan import scan_calls
 from bioacoustic.inference.detection.hits import Hits
 from bioacoustic.inference.detection.scan import Scan, scan_recording
 from bioacoustic.inference.detection.searched import Row, Searched
@@ -77,7 +78,9 @@ class Job:
 
 def search_of(model: Scorer | BirdNetModel) -> Callable[..., Hits]:
     """The function that searches one recording with this model, called as `scan_recording` is."""
-    return scan_species if isinstance(model, BirdNetModel) else scan_recording
+    if isinstance(model, BirdNetModel):
+        return scan_species
+    return scan_calls if model.data.task == "calls" else scan_recording
 
 
 def searched(

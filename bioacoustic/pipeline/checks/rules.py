@@ -16,6 +16,7 @@ _OUTPUTS = {
     "frontend": ("(features [batch, bands, frames], lengths [batch])", (3, 1)),
     "encoder": ("(sequence [batch, steps, width], lengths [batch])", (3, 1)),
     "head": ("one tensor, [batch, width]", (2,)),
+    "frame head": ("one tensor, [batch, steps, width]", (3,)),
     "classifier": ("one tensor of logits, [batch, classes]", (2,)),
     "augmentation": ("(waves [batch, samples], lengths [batch], targets [batch, classes])", (2, 1, 2)),
     "loss": ("one tensor with a loss for each row, [batch], not their mean", (1,)),
@@ -56,7 +57,7 @@ def close(ours: Tensor, theirs: Tensor) -> bool:
 
 def checked_forward(part: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
     """`forward`'s outputs, after checking their form."""
-    wanted, axes = _OUTPUTS[part.slot]
+    wanted, axes = _OUTPUTS["frame head" if part.slot == "head" and part.keeps_time else part.slot]
     given = [tensor.clone() for tensor in inputs]
     output = part(*given)
     outputs = output if isinstance(output, tuple) and len(axes) > 1 else (output,)

@@ -14,7 +14,7 @@ from bioacoustic.pipeline.padding import centre_rows, standardize_rows, zero_pad
 
 FftSize = Annotated[int, Field(ge=16, le=2**16)]
 Bands = Annotated[int, Field(ge=1, le=2048)]
-Scale = Literal["htk", "slaney", "linear", "log"]
+Scale = Literal["htk", "slaney", "linear", "log", "relative"]
 
 FRAMES_PER_WINDOW = 256
 MAX_FRAMES = 2**15
@@ -132,8 +132,9 @@ def band_edges(context: Context, bands: int, scale: Scale) -> np.ndarray:
         return np.linspace(low, high, count)
     if scale == "log":
         return np.geomspace(max(low, high / 512), high, count)
-    if scale == "htk":
-        return np.geomspace(low + 700, high + 700, count) - 700
+    if scale in ("htk", "relative"):
+        knee = 700 if scale == "htk" else high / 4
+        return np.geomspace(low + knee, high + knee, count) - knee
     # Slaney's scale is linear up to 15 mels at 1 kHz, and logarithmic above.
     step = math.log(6.4) / 27
     ends = [hz * 0.015 if hz < 1000 else 15 + math.log(hz / 1000) / step for hz in (low, high)]

@@ -199,7 +199,7 @@ def test_one_recording_is_divided_into_stretches_that_share_no_audio(make):
     spans = clips.table[clips.weights > 0].groupby("group").agg({"start": "min", "end": "max"})
     assert len(spans) == 5
     assert (spans["start"].to_numpy()[1:] >= spans["end"].to_numpy()[:-1]).all()
-    assert any("only one recording" in note for note in clips.notes)
+    assert any("in one recording" in note for note in clips.notes)
 
 
 def test_a_detector_without_data_gets_the_demo():
