@@ -90,8 +90,8 @@ class Server:
             self.sound,
         ):
             api.get(f"/{route.__name__}")(route)
-        for route in (self.verdicts, self.start, self.stop):
-            api.post(f"/{route.__name__}")(route)
+        for action in (self.verdicts, self.start, self.stop):
+            api.post(f"/{action.__name__}")(action)
         self.app.include_router(api)
         self.app.mount(f"/{self.token}", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
 
@@ -167,6 +167,9 @@ class Server:
         with self.lock:
             if self.job and self.job.running:
                 raise InputError(f"`{self.job.name}` is still running. Wait for it, or stop it.")
+            self.session.refresh()
+            if name == "fit" and not {"yes", "no"} <= set(self.session.verdicts["verdict"]):
+                raise InputError("A detector learns from calls and from false alarms. Give some yeses and noes first.")
             self.job = {"fit": fit_job, "search": search_job}[name](self.session.results)
             return Json(self.job.state())
 

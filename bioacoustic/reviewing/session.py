@@ -225,7 +225,7 @@ class Session:
         file, checksum, site, channel = (
             self._recordings[name].iat[number] for name in ("file", "checksum", "site", "channel")
         )
-        used = int(channel) if channel.isdigit() else "mean" if channel == "mean" else "first"
+        used: Channel = int(channel) if channel.isdigit() else "mean" if channel == "mean" else "first"
         source = Source(self.results, number, file, checksum, site, used)
         self.sources[source.key] = source
         known = _known({name: row.get(name) for name in ("freq_min", "freq_max", "score")})

@@ -31,8 +31,8 @@ def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Ro
         last.pop("checksum", None)
         if "verdict" not in last:
             return rows[:-1]
-        if row := original(last):
-            rows[-1] = row | {"verdict": last["verdict"]}
+        if earlier := original(last):
+            rows[-1] = earlier | {"verdict": last["verdict"]}
     return rows
 
 
