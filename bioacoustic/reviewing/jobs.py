@@ -25,7 +25,13 @@ class Job:
         self.name, self.words, self.folder = name, words, folder
         self._lines, self._started, self._seconds, self._stopped = [""], time.monotonic(), 0.0, False
         # Progress bars are drawn only for a terminal. -P keeps the folder's own files from being imported.
-        terminal = {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "110", "PYTHONIOENCODING": "utf-8"}
+        terminal = {
+            "FORCE_COLOR": "1",
+            "NO_COLOR": "1",
+            "TERM": "xterm",
+            "COLUMNS": "110",
+            "PYTHONIOENCODING": "utf-8",
+        }
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "bioacoustic", *words],
             cwd=folder,
@@ -101,4 +107,5 @@ def search_job(results: Results) -> Job:
         raise InputError(
             f"This search uses a plugin or a cluster, so run it yourself: bioacoustic {shlex.join(words)}"
         )
-    return Job("search", [*words, "--out", str(results.root)], results.root)
+    out = results.detections_path if results.others else results.root
+    return Job("search", [*words, "--out", str(out)], results.root)

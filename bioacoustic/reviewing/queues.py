@@ -14,9 +14,18 @@ class Queues:
     """The methods that choose give positions in `detections`, and never one that has a verdict."""
 
     def __init__(
-        self, label: str, detections: pd.DataFrame, recordings: pd.DataFrame, threshold: float | None
+        self,
+        label: str,
+        detections: pd.DataFrame,
+        recordings: pd.DataFrame,
+        threshold: float | None,
+        even_odds: float | None = None,
     ) -> None:
-        """`detections` has `reported`, which is false for a candidate below the threshold."""
+        """`detections` has `reported`, which is false for a candidate below the threshold.
+
+        `even_odds` is the score at which a ranking that learned from verdicts is least certain.
+        """
+        self._even_odds = even_odds
         self.label, self.detections, self.threshold, self._recordings = (
             label,
             detections,
@@ -83,6 +92,10 @@ class Queues:
 
     def _turning_rank(self, heard: np.ndarray) -> int:
         """The rank that parts the yeses from the noes with fewest errors. `heard` are the ranks with verdicts."""
+        if self._even_odds is not None and 0 < (even := (self.scores > self._even_odds).sum()) < len(
+            self.scores
+        ):
+            return int(even)
         words = np.asarray(self.said[self.by_score[heard]])
         heard, yes = heard[words != "unsure"], words[words != "unsure"] == "yes"
         at_threshold = int(self.reported.sum())

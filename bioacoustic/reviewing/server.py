@@ -169,7 +169,9 @@ class Server:
                 raise InputError(f"`{self.job.name}` is still running. Wait for it, or stop it.")
             self.session.refresh()
             if name == "fit" and not {"yes", "no"} <= set(self.session.verdicts["verdict"]):
-                raise InputError("A detector learns from calls and from false alarms. Give some yeses and noes first.")
+                raise InputError(
+                    "A detector learns from calls and from false alarms. Give some yeses and noes first."
+                )
             self.job = {"fit": fit_job, "search": search_job}[name](self.session.results)
             return Json(self.job.state())
 

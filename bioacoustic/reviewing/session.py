@@ -166,7 +166,8 @@ class Session:
         if label not in self._queues:
             own = self._detections[(self._detections["label"] == label).to_numpy()].reset_index(drop=True)
             threshold = self.results.about.get("thresholds", {}).get(label)
-            self._queues[label] = Queues(label, own, self._recordings, threshold)
+            even_odds = self.results.about.get("even_odds", {}).get(label)
+            self._queues[label] = Queues(label, own, self._recordings, threshold, even_odds)
         if label not in self._up_to_date:
             self._queues[label].update(self.verdicts)
             self._up_to_date.add(label)

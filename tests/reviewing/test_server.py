@@ -50,6 +50,9 @@ def test_the_least_certain_lie_between_the_yeses_and_the_noes(survey, session):
     add_verdicts(survey.root, survey.verdicts(ranked.iloc[[0, 20, 27, 59]], ["yes", "yes", "no", "no"]))
     scores = [item["score"] for item in session.queue("owl", "uncertain", 6)["items"]]
     assert sorted(scores) == sorted(ranked["score"][21:27])
+    survey.write(survey.detections(), even_odds={"owl": ranked["score"].iloc[40]})
+    scores = [item["score"] for item in session.queue("owl", "uncertain", 4)["items"]]
+    assert sorted(scores) == sorted(ranked["score"][38:42])
 
 
 def test_a_random_sample_hides_its_scores_and_stores_them(survey, session):

@@ -116,11 +116,13 @@ def _events(verdicts: pd.DataFrame) -> pd.DataFrame:
     said = verdicts["verdict"]
     heard = verdicts.assign(start=verdicts["call_start"], end=verdicts["call_end"])[said != "no"].copy()
     heard["label"] = heard["label"].where(heard["verdict"] == "yes", IGNORE)
-    start, end, label = heard["start"].to_numpy(), heard["end"].to_numpy(), heard["label"].to_numpy(object)
+    start, end, label = heard["start"].to_numpy(), heard["end"].to_numpy(), pd.factorize(heard["label"])[0]
     # Two models, or two rankings, give one call two boxes. The later verdict stands.
-    shared = np.minimum(end[:, None], end) - np.maximum(start[:, None], start)
-    union = np.maximum(end[:, None], end) - np.minimum(start[:, None], start)
-    again = np.triu((shared > union / 2) & (label[:, None] == label), 1).any(axis=1)
+    again = np.zeros(len(heard), bool)
+    for row in range(len(heard)):
+        shared = np.minimum(end[:row], end[row]) - np.maximum(start[:row], start[row])
+        union = np.maximum(end[:row], end[row]) - np.minimum(start[:row], start[row])
+        again[:row] |= (shared > union / 2) & (label[:row] == label[row])
 
     rejected = verdicts[said == "no"].assign(label=BACKGROUND, freq_min=np.nan, freq_max=np.nan)
     pieces = [

@@ -114,7 +114,7 @@ const keys = {
   y: () => answer("yes"),
   n: () => answer("no"),
   u: () => answer("unsure"),
-  N: () => answer("no", null, queue.page.filter((item) => !isAnswered(item))),
+  N: () => answer("no", null, queue.page.filter((item) => !isAnswered(item) && !tiles.get(item).node.querySelector(".fault"))),
   c: () => chooseClass(numbered, (label) => answer("no", label)),
 };
 for (let digit = 1; digit <= 9; digit++) keys[digit] = () => numbered[digit - 1] && answer("no", numbered[digit - 1]);
