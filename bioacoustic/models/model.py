@@ -80,7 +80,7 @@ class Model:
     familiar: Familiar | None = field(default=None, repr=False)
     """What it trained on. Without this, no sound is marked as unfamiliar."""
     stored_settings: dict[str, Any] = field(default_factory=dict, repr=False)
-    """`data` and `pipeline` as model.json has them. Settings added later must not change its fingerprint."""
+    """`data` and `pipeline` as they were saved. Settings that are added later must not change the fingerprint."""
 
     @property
     def multilabel(self) -> bool:
