@@ -134,6 +134,7 @@ class Session:
 
     def nearby(self, key: str, label: str, start: float, end: float) -> list[Json]:
         """The boxes of a class's detections and verdicts that reach into this span."""
+        self.refresh()
         queues, row = self.queues(label), self._row(self.source(key))
         unheard = queues.reported & (queues.matched < 0) & (queues.detections["recording"].to_numpy() == row)
         heard = queues.verdicts.assign(start=queues.verdicts["call_start"], end=queues.verdicts["call_end"])

@@ -98,6 +98,13 @@ def test_undo_brings_back_the_verdict_before(survey, session):
     assert read_verdicts(survey.root).empty
 
 
+def test_a_drawn_call_is_shown_at_once_among_the_detections_in_view(session):
+    item = session.queue("owl", "best", 1)["items"][0]
+    answer(session, item | {"start": 2.5, "end": 2.8}, "yes", "drawn")
+    boxes = session.nearby(item["recording"], "owl", 2.3, 3.1)
+    assert [(box["start"], box["verdict"]) for box in boxes] == [(2.5, "yes"), (2, ""), (3, "")]
+
+
 def test_work_goes_on_while_the_table_has_a_typo(survey, session):
     first, second = session.queue("owl", "best", 2)["items"]
     answer(session, first, "yes")
