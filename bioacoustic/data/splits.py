@@ -172,10 +172,7 @@ def _given_folds(
 def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: list[str]) -> np.ndarray:
     count = min(split.folds, units.max() + 1)
     if count < 2:
-        raise InputError(
-            "All the clips belong to one recording or group, so nothing can be held out to test on. "
-            "Add another, cut the recording into several files, or ignore groups with data.group=none."
-        )
+        raise InputError(f"Nothing can be held out to test on: {_why_one_unit(clips)}")
     if split.shares:
         _, test = validation_split(clips.targets, units, split.shares[2] / sum(split.shares), split.seed)
         return np.where(np.isin(np.arange(len(clips)), test), "test", "")
@@ -184,6 +181,19 @@ def _made_folds(clips: ClipSet, units: np.ndarray, split: SplitSettings, notes: 
             f"There are only {count} separate groups, recordings or clips, so there are {count} folds."
         )
     return (stratified_parts(clips.targets, units, [1] * count, split.seed) + 1).astype(str)
+
+
+def _why_one_unit(clips: ClipSet) -> str:
+    table = clips.table
+    if table["path"].nunique() == 1:
+        more = "Mark more calls, or add" if clips.annotations else "Cut it into several files, or add"
+        return f"everything is from one recording, {table['file'].iloc[0]}. {more} another recording."
+    if "group" in table and table["group"].nunique() == 1:
+        return (
+            f"everything is in the group '{table['group'].iloc[0]}'. Add another group, or test on other recordings of "
+            "this one: set data.group=none, and no data.group_pattern or data.group_level."
+        )
+    return "groups and copies of the same audio tie all the clips together. `bioacoustic audit` lists the copies."
 
 
 def _tested_names(

@@ -88,7 +88,7 @@ def _pipeline(recipe: dict[str, Any]) -> str:
         return (
             f"Each window was {', '.join(steps)}, and read by {_component('head', recipe['head'])}. For each step of "
             f"time and class, {_component('classifier', recipe['classifier'])} gave a score for a call's middle and "
-            "the edges of its box. Calls were the peaks of that score, with a threshold chosen on the training data."
+            "the edges of its box. Calls were the peaks of that score that reached a threshold."
         )
     steps.append(f"summarised over time by {_component('head', recipe['head'])}")
     steps.append(f"and classified by {_component('classifier', recipe['classifier'])}")

@@ -53,7 +53,10 @@ def finish(network: Network, fold: Fold) -> Choices:
 
 
 def _finish_calls(network: CallNetwork, fold: Fold) -> Choices:
-    """A call's score needs no calibration. With no rows held out, thresholds are chosen on those trained on."""
+    """A call's score needs no calibration. With no rows held out, the thresholds are the default.
+
+    Those that suit the training rows would be too high, since a network scores the calls that it knows higher.
+    """
     clips = fold.dataset.clips
     calls = clips.take(fold.train).calls()
     network.learned_bounds.copy_(
@@ -61,7 +64,7 @@ def _finish_calls(network: CallNetwork, fold: Fold) -> Choices:
     )
     if fold.choices:
         return fold.choices
-    held = searched_windows(network, fold, fold.splits[0][1] if fold.splits else fold.train)
+    held = searched_windows(network, fold, fold.validation_split[1])
     thresholds = fold.dataset.task.choose_thresholds(held, np.zeros(held.targets.shape))
     return Choices({}, network.scale.tolist(), network.offset.tolist(), thresholds.tolist())
 

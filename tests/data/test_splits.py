@@ -148,7 +148,7 @@ def test_a_detectors_only_recording_is_tested_by_stretches():
     ("clips", "keys", "message"),
     [
         (clip_set("aaaa"), {}, r"same label \(a\)"),
-        (clip_set("abab", group="xxxx"), {}, "one recording or group"),
+        (clip_set("abab", group="xxxx"), {}, "everything is in the group 'x'.*data.group=none"),
         (clip_set("aabb", group="xxyy"), {}, "two or more groups"),
         (clip_set("aabb", group="xxyy"), {"shares": (7, 2, 1)}, "two or more groups"),
         (clip_set("aabbcc", group="xxyyzz"), {}, "no class has clips both"),

@@ -38,11 +38,6 @@ def _require_learnable(annotations: Annotations, settings: DataSettings) -> None
             f"{settings.path} marks {counted(len(calls), 'call')} in one place, and a detector needs one more to be "
             "tested on. To find more from one example, use `bioacoustic search`."
         )
-    if recordings["partly"].all() and not (annotations.events["label"] == BACKGROUND).any():
-        raise InputError(
-            f"{settings.path} marks only calls, in recordings that are partly annotated, so there is nothing to tell "
-            f"them from. Reject some detections, mark stretches as `{BACKGROUND}`, or annotate a recording fully."
-        )
 
 
 def cut_call_windows(

@@ -70,6 +70,11 @@ def read_classes(settings: DataSettings, most: int) -> tuple[Annotations, list[s
             f"{settings.path} marks {len(classes):,} classes, and this detector needs 1 to {most:,}. "
             "Check data.label, data.labels and data.other_labels."
         )
+    if annotations.recordings["partly"].all() and not (annotations.events["label"] == BACKGROUND).any():
+        raise InputError(
+            f"{settings.path} marks only calls, in recordings that are partly annotated, so there is nothing to tell "
+            f"them from. Reject some detections, mark stretches as `{BACKGROUND}`, or annotate a recording fully."
+        )
     return annotations, classes
 
 

@@ -149,7 +149,7 @@ def test_partly_annotated_recordings_give_only_marked_background(make):
     table = read_event_windows(make(files, window=2, annotated="partly"))[0].table
     background = table[(table["label"] == "") & (table["weight"] > 0)]
     assert background["start"].tolist() == [29.5, 30, 30.5, 31, 31.5, 32, 32.5]
-    with pytest.raises(InputError, match="nothing to tell it from"):
+    with pytest.raises(InputError, match="partly annotated, so there is nothing to tell them from"):
         read_event_windows(make({"a.txt": "10\t11\towl\n"}, annotated="partly"))
 
 
