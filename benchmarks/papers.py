@@ -66,11 +66,12 @@ STUDIES = {
     "random_folds": Study("species.csv", REARRANGEMENT, 3),
     "sessions": Study("species_by_session.csv", REARRANGEMENT, 2),
     "rearrangement_checks": Study(
-        "species.csv",
-        ["mdrr frontend.padding=repeat", "mdrr encoder.weight_decay=0", "mdrr frontend.axis=features"],
-        1,
+        "all_clips.csv",
+        ["mdrr data.window=1.74", "mdrr encoder.weight_decay=0", "mdrr frontend.axis=features"],
+        3,
+        "paper_split",
     ),
-    "parameters": Study("species.csv", ["mdrr", *VARIED], 1),
+    "parameters": Study("all_clips.csv", VARIED, 3, "paper_split"),
 }
 
 

@@ -78,9 +78,10 @@ def main() -> None:
     for name, own in scores.groupby("study", sort=False):
         # Studies of one table have the same folds.
         alike = [other for other, study in STUDIES.items() if study.table == STUDIES[name].table]
-        show(name, own, scores[scores["study"].isin(alike)].drop_duplicates(["row", "repeat", "fold"]))
+        rivals = scores[scores["study"].isin(alike)]
+        show(name, own, rivals)
         if name == "parameters":
-            plot(own, out / "mdrr-studies.png")
+            plot(rivals, out / "mdrr-studies.png")
 
 
 if __name__ == "__main__":
