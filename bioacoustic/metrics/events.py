@@ -20,6 +20,7 @@ from bioacoustic.metrics.intervals import (
     finite_or_none,
     mean_and_sd,
     percentile_interval,
+    widened_to_wilson,
 )
 from bioacoustic.metrics.types import ClassEventMetrics, EventMetrics, Interval, Metrics, Rates
 
@@ -230,13 +231,25 @@ def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataF
 
 
 def rate_intervals(by_unit: np.ndarray) -> dict[str, Interval]:
-    """95% intervals of `precision`, `recall` and `f1`, by resampling the units' counts."""
+    """95% intervals of `precision`, `recall` and `f1`, by resampling the units' counts. None is narrower than Wilson's."""
     blocks = by_block(by_unit)
     drawn = bootstrap_draws(len(blocks)) @ blocks
     calls, found, false_alarms = drawn.T
     with np.errstate(invalid="ignore"):
-        rates = {"precision": found / (found + false_alarms), "recall": found / calls, "f1": f_score(drawn)}
-    return {name: percentile_interval(values) for name, values in rates.items()}
+        rates = found / (found + false_alarms), found / calls, f_score(drawn)
+    calls, found, false_alarms = by_unit.sum(axis=0)
+
+    def widened(interval: Interval, trials: float) -> Interval:
+        return widened_to_wilson(interval, found / trials, round(trials)) if trials else interval
+
+    precision, recall, f1 = map(percentile_interval, rates)
+    # F1 follows from the share of found calls among all calls and false alarms, which is a proportion.
+    share = widened(f1 and [edge / (2 - edge) for edge in f1], calls + false_alarms)
+    return {
+        "precision": widened(precision, found + false_alarms),
+        "recall": widened(recall, calls),
+        "f1": share and [2 * edge / (1 + edge) for edge in share],
+    }
 
 
 def by_block(by_unit: np.ndarray) -> np.ndarray:

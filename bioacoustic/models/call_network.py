@@ -25,6 +25,7 @@ from bioacoustic.tasks.found import FOUND
 class CallNetwork(Network):
     """Only the front end is frozen. As a classifier of windows, it gives each class the score of its best call."""
 
+    most_on_a_core = 6  # The FFTs of more windows would not fit the processor's cache.
     learned_bounds: Tensor
     """For each class, whether its annotations had frequencies. If not, they are measured."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -37,6 +37,8 @@ class Embedder(Chain):
     """A front end, an encoder and a head."""
 
     _placeholder: Tensor
+    most_on_a_core: ClassVar[int | None] = None
+    """A limit to the windows of a batch on a CPU, where the usual one is too many."""
 
     def __init__(self, specs: Mapping[str, Spec], context: Context) -> None:
         with _size_limit():
@@ -133,8 +135,9 @@ class Embedder(Chain):
         """The positions of windows of like length, as many for each lane."""
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         room = CPU_BATCH if self.device.type == "cpu" else ACCELERATOR_BATCH
+        most = self.most_on_a_core if self.device.type == "cpu" and self.most_on_a_core else 4 * room // lanes
         while order:
-            count = lanes * np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, 4 * room // lanes)
+            count = lanes * np.clip(room * USUAL_SAMPLES // len(windows[order[0]]), 1, most)
             if len(order) <= 1.5 * count:  # A small last batch would cost nearly as much as a full one.
                 count = len(order)
             yield from (batch.tolist() for batch in np.array_split(order[:count], lanes))

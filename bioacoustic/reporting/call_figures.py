@@ -50,7 +50,8 @@ def stretches(result: RunResult) -> Figure:
     kinds = {"a call found": detections[detections["found"]], "a call missed": missed}
     chosen = _chosen(kinds | {"a false alarm": detections[~detections["found"]]}, result.recipe["data"])
 
-    figure = Figure((11, 0.4 + 2.3 * -(-len(chosen) // 2)), dpi=100, layout="constrained")
+    figure = Figure((11, 0.4 + 2.3 * -(-len(chosen) // 2)), dpi=100)
+    figure.subplots_adjust(0.05, 0.05, 1, 1 - 0.5 / figure.get_figheight(), wspace=0.13, hspace=0.45)
     for place, (kind, call, start, end) in enumerate(chosen, start=1):
         axes = figure.add_subplot(-(-len(chosen) // 2), 2, place)
         axes.set_title(
@@ -67,7 +68,7 @@ def stretches(result: RunResult) -> Figure:
             ].to_dict("records"):
                 _box(axes, box, unit, named=len(result.predictions.classes) > 1)
     legend = [Patch(fill=False, label=name, **style) for name, style in _STYLES.items()]
-    figure.legend(handles=legend, loc="outside upper center", ncols=len(legend))
+    figure.legend(handles=legend, loc="upper center", ncols=len(legend))
     return figure
 
 

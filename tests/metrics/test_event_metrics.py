@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score, fbeta_score
 
 from bioacoustic.data.clips import Annotations
@@ -14,6 +15,7 @@ from bioacoustic.metrics.events import (
     covered_seconds,
     event_metrics,
     f_score,
+    rate_intervals,
     with_event_headline,
 )
 
@@ -100,3 +102,9 @@ def test_a_fold_with_no_call_and_no_detection_has_no_f1(make_predictions):
     assert [fold["event_f1"] for fold in metrics["folds"].values()] == [1, 0.5, None]
     assert (metrics["mean"]["event_f1"], metrics["sd"]["event_f1"]) == pytest.approx((0.75, 0.125**0.5))
     assert metrics["intervals"]["event_f1"] == [0.5, 1]
+
+
+def test_an_interval_has_width_when_the_units_happen_to_agree():
+    intervals = rate_intervals(np.array([[10, 8, 1.0], [10, 8, 1.0]]))
+    assert intervals["recall"] == pytest.approx(list(binomtest(16, 20).proportion_ci(method="wilson")))
+    assert intervals["f1"][0] < 0.7 and intervals["f1"][1] > 0.9
