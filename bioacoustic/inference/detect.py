@@ -5,17 +5,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
+import pandas as pd
 
 from bioacoustic import console
 from bioacoustic.audio.decode import AudioInfo, Channel
 from bioacoustic.data.defaults import checked_channel
+from bioacoustic.data.results.folder import WEEK
 from bioacoustic.data.results.writer import detection_table
 from bioacoustic.errors import InputError, counted, suggest
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import SpeciesScan
-from bioacoustic.inference.birdnet.species import SpeciesList
+from bioacoustic.inference.birdnet.species import SpeciesList, week_of
 from bioacoustic.inference.detection.collected import Collected, collect
 from bioacoustic.inference.detection.detections import Detections
 from bioacoustic.inference.detection.jobs import Job
@@ -117,6 +118,8 @@ def detect(
         with ledger.updated():
             table = ledger.remember_survey(survey)
             tables = collect(ledger.entries(), table, common_names)
+            if isinstance(scan, SpeciesScan) and scan.is_weekly:
+                tables.recordings[WEEK] = _weeks(tables.recordings["time"])
             about = _about(sources, loaded, scan, tables)
             written = write_tables(folder, ledger.owner, about, tables, table)
             if format != "csv":
@@ -167,17 +170,22 @@ def _results(
         yield place, origin, result
 
 
+def _weeks(times: pd.Series) -> pd.Series:
+    days = times.dt.normalize()
+    return days.map({day: week_of(day) for day in days.dropna().unique()}).fillna(0).astype(int)
+
+
 def _about(
     sources: list[ModelSource], model: Scorer | BirdNetModel, scan: Scan | SpeciesScan, tables: Collected
 ) -> dict[str, Any]:
-    common_names = {}
+    common_names, ruled_out = {}, {}
     if isinstance(scan, SpeciesScan) and isinstance(model, BirdNetModel):
-        days = np.unique(
-            tables.recordings["time"][tables.recordings["seconds"] > 0].to_numpy("datetime64[D]")
-        )
+        read = tables.recordings[tables.recordings["seconds"] > 0]
+        weeks = read[WEEK].unique().tolist() if scan.is_weekly else []
+        ruled_out = scan.ruled_out(model, weeks)
         # Results of an earlier version may be of other weeks.
         classes = [
-            *scan.classes(model, map(scan.week_at, days.tolist())),
+            *scan.classes(model, (week or None for week in weeks)),
             *tables.detections["label"].unique(),
         ]
         common_names = {label: model.common_names[label] for label in classes}
@@ -196,7 +204,7 @@ def _about(
         "band": [float(edge) for edge in model.band],
         "window": model.window / model.sample_rate,
         "hop": scan.hop / model.sample_rate,
-        "weekly_species": isinstance(scan, SpeciesScan) and bool(scan.place) and scan.week is None,
+        "ruled_out": ruled_out,
         "common_names": common_names,
     }
 

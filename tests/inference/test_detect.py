@@ -250,7 +250,7 @@ def test_a_second_card_adds_to_the_first(tmp_path, monkeypatch, second):
         assert found(out) == [3, 9, 15] and len(result.events) == 1 and not result.failed
         assert sorted(len(read_annotations(table)) for table in out.glob("*.txt")) == [1, 2]
         assert len(list(out.glob("clips*/*/*.wav"))) == 1
-    events, _, recorded = plotted[-1]
+    events, _, recorded, _ = plotted[-1]
     assert len(events) == 3 and recorded["end"].tolist() == [20, 20]
 
 

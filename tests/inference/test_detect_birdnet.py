@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from ai_edge_litert.interpreter import Interpreter
 
-from bioacoustic import InputError, detect, predict
+from bioacoustic import InputError, detect, predict, summarize
 from bioacoustic.data.readers.annotations import read_annotations
 from bioacoustic.inference.birdnet.model import BirdNetModel
 from bioacoustic.inference.birdnet.scan import steps
@@ -100,6 +100,22 @@ def test_a_place_takes_each_files_own_week(tmp_path):
     assert swift in summer - winter and redwing in winter - summer and {swift, redwing} <= year
     assert "Cardinalis cardinalis" not in result.thresholds
     assert any("1 recording has no date" in note and "a.wav" in note for note in result.notes)
+
+    summary = summarize(
+        tmp_path / "out", occasion="100d", threshold=1, classes=[swift, redwing, "Parus major"]
+    )
+    histories = [
+        summary.history(label).fillna(-1).iloc[0].tolist() for label in (swift, redwing, "Parus major")
+    ]
+    assert histories == [[-1, 0], [0, -1], [0, 0]]
+    assert (summary.effort_of(swift) * 3600).round(3).iloc[0].tolist() == [0, 1]
+    assert summary.classes["effort"].tolist() == [
+        f"effort-{swift}.csv",
+        f"effort-{redwing}.csv",
+        "effort.csv",
+    ]
+    assert (summary.totals["effort_hours"] * 3600).round(3).tolist() == [2, 2, 3]
+    assert summary.daily["calls"].isna().tolist() == [True, False, False, True, False, False]
 
 
 def test_results_resume_and_add_up_for_one_list_and_not_for_another(tmp_path):

@@ -5,14 +5,16 @@ in one hour of the clock, and the night that it begins has an hour with none.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, timedelta, timezone
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data.results.folder import Results
+from bioacoustic.data.results.folder import WEEK, Results
 from bioacoustic.data.results.sites import apply_sites, read_sites
 from bioacoustic.data.results.zones import time_zone
 from bioacoustic.errors import InputError, listing
@@ -37,10 +39,26 @@ class Effort:
     recordings: pd.DataFrame
     """For each of the results' recordings: `site` (a row of `sites`), `hour` (NaN with no time), whether it
     began `deployed`, `seconds` that count, and the seconds left out: `outside` the deployment, or `repeated`
-    by another recording of the site."""
+    by another recording of the site. `week` is that of BirdNET's species, or 0."""
     hours: pd.DataFrame
     """`site`, `hour` (local hours since 1970) and `seconds`, in order, for each hour with any effort."""
     _stretches: pd.DataFrame
+    _weeks: pd.DataFrame
+    """The `seconds` of each `row` of `hours`, apart for each `week` of its recordings."""
+
+    def hour_seconds(self, without_weeks: Collection[int] = ()) -> np.ndarray:
+        """The effort in each of `hours`, without the recordings of these weeks."""
+        if not without_weeks:
+            return self.hours["seconds"].to_numpy()
+        return _sums(self._weeks, "row", without_weeks, len(self.hours))
+
+    def site_seconds(self, without_weeks: Collection[int] = ()) -> np.ndarray:
+        """Likewise for each site, with its recordings that have no time."""
+        return _sums(self._site_weeks, "site", without_weeks, len(self.sites))
+
+    @cached_property
+    def _site_weeks(self) -> pd.DataFrame:
+        return self.recordings.groupby(["site", "week"], as_index=False)["seconds"].sum()
 
     def place(self, recording: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row of `hours` of each of these moments, and whether an earlier recording also covers it."""
@@ -87,6 +105,9 @@ def measure_effort(results: Results, sites: str | Path | pd.DataFrame | None = N
     offsets = _microseconds(np.nan_to_num(offsets) * 3600)
     stretches = _in_utc(results.stretches(), recordings, site, offsets)
     stretches["new_from"] = _first_unheard(stretches)
+    week = (
+        recordings[WEEK].fillna(0).to_numpy(np.int8) if WEEK in recordings else np.zeros(len(site), np.int8)
+    )
 
     def seconds(microseconds: pd.Series) -> np.ndarray:
         return np.bincount(stretches["recording"], microseconds, len(site)) / _SECOND
@@ -98,13 +119,21 @@ def measure_effort(results: Results, sites: str | Path | pd.DataFrame | None = N
     began = np.where(timed, _integers(time) - offsets, 0)
     by_recording = {
         "site": site,
+        "week": week,
         "hour": np.where(timed, _local_hours(began, site, site_table), np.nan),
         "deployed": ~(time < recordings["deployed_from"]) & ~(time >= recordings["deployed_until"]),
         "seconds": seconds(deployed - repeated),
         "outside": seconds(stretches["length"] - deployed),
         "repeated": seconds(repeated),
     }
-    return Effort(site_table, pd.DataFrame(by_recording), _by_hour(stretches, site_table), stretches)
+    weeks = _by_hour_and_week(stretches, site_table, week)
+    by_hour = weeks.groupby(["site", "hour"], as_index=False)
+    hours, weeks = by_hour["seconds"].sum(), weeks[["week", "seconds"]].assign(row=by_hour.ngroup())
+    return Effort(site_table, pd.DataFrame(by_recording), hours, stretches, weeks)
+
+
+def _sums(table: pd.DataFrame, by: str, without_weeks: Collection[int], size: int) -> np.ndarray:
+    return np.bincount(table[by], table["seconds"] * ~np.isin(table["week"], list(without_weeks)), size)
 
 
 def _site_table(recordings: pd.DataFrame, table: pd.DataFrame | None) -> tuple[pd.DataFrame, np.ndarray]:
@@ -166,24 +195,26 @@ def _first_unheard(stretches: pd.DataFrame) -> pd.Series:
     return stretches["from"] + overlap.mask(rounding, 0).reindex(stretches.index, fill_value=0)
 
 
-def _by_hour(stretches: pd.DataFrame, sites: pd.DataFrame) -> pd.DataFrame:
-    counted = stretches.loc[stretches["until"] > stretches["new_from"], ["site", "new_from", "until"]]
+def _by_hour_and_week(stretches: pd.DataFrame, sites: pd.DataFrame, week: np.ndarray) -> pd.DataFrame:
+    columns = ["recording", "site", "new_from", "until"]
+    counted = stretches.loc[stretches["until"] > stretches["new_from"], columns]
     if (hours := (counted["until"] - counted["new_from"]).astype(float).sum() / _HOUR) > MAX_HOURS:
         raise InputError(
             f"{hours:,.0f} h of sound is over the limit of {MAX_HOURS:,}. Summarize fewer sites."
         )
     parts = []
     for first in range(0, max(len(counted), 1), _AT_ONCE // 5):
-        site, begin, end = counted.iloc[first : first + _AT_ONCE // 5].to_numpy(np.int64).T
+        recording, site, begin, end = counted.iloc[first : first + _AT_ONCE // 5].to_numpy(np.int64).T
         pieces = (end - 1) // _QUARTER - begin // _QUARTER + 1
         own = np.repeat(np.arange(len(pieces)), pieces)
         quarter = (
             begin[own] // _QUARTER + np.arange(len(own)) - (np.cumsum(pieces) - pieces)[own]
         ) * _QUARTER
         length = np.minimum(end[own], quarter + _QUARTER) - np.maximum(begin[own], quarter)
-        parts.append(pd.Series(length).groupby([site[own], _local_hours(quarter, site[own], sites)]).sum())
-    seconds = pd.concat(parts).groupby(level=[0, 1]).sum() / _SECOND
-    return seconds.rename_axis(["site", "hour"]).reset_index(name="seconds")
+        keys = [site[own], _local_hours(quarter, site[own], sites), week[recording[own]]]
+        parts.append(pd.Series(length).groupby(keys).sum())
+    seconds = pd.concat(parts).groupby(level=[0, 1, 2]).sum() / _SECOND
+    return seconds.rename_axis(["site", "hour", "week"]).reset_index(name="seconds")
 
 
 def _local_hours(utc: np.ndarray, site: np.ndarray, sites: pd.DataFrame) -> np.ndarray:

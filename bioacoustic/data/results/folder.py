@@ -42,9 +42,14 @@ RECORDING_COLUMNS: dict[str, Any] = {
     "stamp": "",
 }
 """The columns of `recordings.csv`, each with its value where nothing is known."""
+WEEK = "birdnet_week"
+"""A further column where BirdNET's species changed with the week, and 0 for a recording with no date.
+
+`about["ruled_out"]` then has the weeks in which each class was not looked for.
+"""
 
 _MANIFEST = re.compile(r"results(?:-(\d+))?\.json")
-_RECORDING_TYPES = {"time": pa.timestamp("us")} | {
+_RECORDING_TYPES = {"time": pa.timestamp("us"), WEEK: pa.int8()} | {
     name: pa.float64() for name, value in RECORDING_COLUMNS.items() if isinstance(value, float)
 }
 

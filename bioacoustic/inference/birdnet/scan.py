@@ -88,6 +88,20 @@ class SpeciesScan:
         scores = [occurrence(BIRDNET.file("places"), *self.place, week) for week in set(weeks) or {self.week}]
         return list(compress(model.classes, np.max(scores, axis=0) >= LEAST_OCCURRENCE))
 
+    @property
+    def is_weekly(self) -> bool:
+        """Whether the species depend on each recording's date."""
+        return bool(self.place) and self.week is None
+
+    def ruled_out(self, model: BirdNetModel, weeks: Iterable[int]) -> dict[str, list[int]]:
+        """For each class that is looked for in only some of these weeks, the others. Week 0 is the whole year."""
+        expected = {week: set(self.classes(model, [week or None])) for week in sorted(weeks)}
+        others = {
+            label: [week for week, labels in expected.items() if label not in labels]
+            for label in sorted(set().union(*expected.values()))
+        }
+        return {label: own for label, own in others.items() if own}
+
     def notes(self, undated: list[str]) -> list[str]:
         notes = [f"BirdNET's licence is {BIRDNET.licence}, which allows no commercial use."]
         if not self.place and not self.species:

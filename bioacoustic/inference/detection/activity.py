@@ -34,8 +34,13 @@ def hourly_rates(times: pd.Series, hours: pd.Series) -> pd.DataFrame:
     return table.reindex(index=range(24), columns=days if len(days) <= _MOST_DAYS else table.columns)
 
 
-def activity_plot(events: pd.DataFrame, classes: list[str], stretches: pd.DataFrame) -> bytes:
-    """A PNG with a panel for each of the classes that were detected most."""
+def activity_plot(
+    events: pd.DataFrame, classes: list[str], stretches: pd.DataFrame, ruled_out: dict[str, list[int]]
+) -> bytes:
+    """A PNG with a panel for each of the classes that were detected most.
+
+    `ruled_out` has the values of the stretches' `week` in which a class was not looked for.
+    """
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
@@ -43,15 +48,18 @@ def activity_plot(events: pd.DataFrame, classes: list[str], stretches: pd.DataFr
     shown = list(counts[counts > 0].index[:MOST_CLASSES]) or classes[:1]
     figure = Figure(figsize=(9, 0.8 + 2.6 * len(shown)), layout="constrained")
     for axes, label in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):
-        rates = hourly_rates(events.loc[events["label"] == label, "time"], recorded)
+        hours = recorded
+        if label in ruled_out:
+            hours = hours_recorded(stretches[~stretches["week"].isin(ruled_out[label])]).reindex(hours.index)
+        rates = hourly_rates(events.loc[events["label"] == label, "time"], hours)
         colours = colormaps["viridis"].with_extremes(bad="0.9")
-        mesh = axes.pcolormesh(rates.to_numpy(float), cmap=colours, vmin=0, vmax=max(rates.max(axis=None), 1))
+        mesh = axes.pcolormesh(rates.to_numpy(float), cmap=colours, vmin=0, vmax=max(1, rates.max(axis=None)))
         ticks = np.unique(np.linspace(0, len(rates.columns) - 1, 6).round().astype(int))
         axes.set_xticks(ticks + 0.5, rates.columns[ticks].strftime("%Y-%m-%d"))
         axes.set(yticks=range(0, 25, 6), ylabel="Hour (recorder's clock)")
         axes.set_title(label[:80], parse_math=False)
         figure.colorbar(mesh, label="Detections per recorded hour")
-    figure.supxlabel("Grey: not recorded, or digital silence", fontsize="small")
+    figure.supxlabel("Grey: not recorded, not looked for, or digital silence", fontsize="small")
     png = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Letters that the font lacks.
         figure.savefig(png, format="png", dpi=110)

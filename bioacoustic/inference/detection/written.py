@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.decode import Channel
-from bioacoustic.data.results.folder import EVENT_COLUMNS
+from bioacoustic.data.results.folder import EVENT_COLUMNS, WEEK
 from bioacoustic.data.results.timeline import clock_times, sound_stretches
 from bioacoustic.data.results.writer import detection_table, write_results
 from bioacoustic.inference.detection.activity import activity_plot
@@ -31,7 +31,8 @@ def write_tables(
     if len(stretches) and about["thresholds"]:
         times = clock_times(recordings, gaps, found["recording"].to_numpy(), found["start"].to_numpy())
         events = found[["label"]].assign(time=times).dropna()
-        plot = activity_plot(events, list(about["thresholds"]), stretches)
+        stretches["week"] = recordings[WEEK].to_numpy()[stretches["recording"]] if WEEK in recordings else 0
+        plot = activity_plot(events, list(about["thresholds"]), stretches, about.get("ruled_out", {}))
         written.append(folder.write(Path("activity"), ".png", plot, owner))
     return written
 

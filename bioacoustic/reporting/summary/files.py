@@ -39,8 +39,8 @@ class SummaryFolder(OutputFolder):
                     path.unlink()
 
 
-def history_names(labels: Iterable[str]) -> dict[str, str]:
-    """A file name for each class that every system allows, also one that ignores case."""
+def class_names(labels: Iterable[str]) -> dict[str, str]:
+    """Each class as a part of a file's name that every system allows, also one that ignores case."""
     names: dict[str, str] = {}
     taken = set()
     for label in sorted(labels):
@@ -48,7 +48,7 @@ def history_names(labels: Iterable[str]) -> dict[str, str]:
         if name != label or name.casefold() in taken:
             name = f"{name}_{digest(ascii(label))[:6]}"
         taken.add(name.casefold())
-        names[label] = f"history-{shortened(name)}.csv"
+        names[label] = shortened(name)
     return names
 
 

@@ -27,8 +27,12 @@ Table = list[list[str]]
 
 def plotted_labels(survey: Survey) -> list[str]:
     """The commonest classes, of those with a call at a known time."""
-    placed = (label for label in survey.labels if survey.by_hour.count(survey.calls[label]).any())
+    placed = (label for label in survey.labels if _has_rate(survey, label))
     return [label for label, _ in zip(placed, range(MOST_CLASSES_PLOTTED), strict=False)]
+
+
+def _has_rate(survey: Survey, label: str) -> bool:
+    return survey.by_hour.count(survey.calls[label])[survey.hours_in(survey.by_hour, label) > 0].any()
 
 
 def summary_page(
@@ -132,25 +136,26 @@ class _Dated:
         """For each class, a panel of all sites, and panels of single sites while there is room."""
         survey, found, room = self.survey, [], _MOST_SITE_PANELS
         site = survey.effort.hours["site"].to_numpy()
-        worked = np.unique(site)
         for label in plotted_labels(survey):
             calls = survey.by_day_and_hour.count(survey.calls[label])
+            hours = survey.hours_in(survey.by_day_and_hour, label)
+            worked = np.unique(site[hours > 0])
             shown = worked.tolist() if 1 < len(worked) <= room else []
             room -= len(shown)
-            panels = {survey.effort.sites["site"][one]: self._panel(calls, [one]) for one in shown}
+            panels = {survey.effort.sites["site"][one]: self._panel(calls, hours, [one]) for one in shown}
             found.append(
-                {"name": _full_name(survey, label), "all": self._panel(calls, worked), "sites": panels}
+                {"name": _full_name(survey, label), "all": self._panel(calls, hours, worked), "sites": panels}
             )
         return found
 
-    def _panel(self, calls: np.ndarray, sites: Any) -> dict[str, Any]:
+    def _panel(self, calls: np.ndarray, effort: np.ndarray, sites: Any) -> dict[str, Any]:
         survey, start = self.survey, self.survey.calendar.start_hour
         rows = survey.effort.hours["site"].isin(sites).to_numpy()
         hour = survey.effort.hours["hour"].to_numpy()[rows]
         cells = (hour - start) % 24 * len(self.columns) + self._column(hour)
         counts, hours = (
             np.bincount(cells, values[rows], 24 * len(self.columns)).reshape(24, -1)
-            for values in (calls, survey.by_day_and_hour.effort_hours)
+            for values in (calls, effort)
         )
         by_day = self.days[self.days["site"].isin(sites)].groupby("column")[["sunrise", "sunset"]]
         sun = by_day.agg(["min", "max"]).reindex(range(len(self.columns))).to_numpy().T.reshape(2, 2, -1)
@@ -182,7 +187,7 @@ def _side_by_side(survey: Survey, classes: pd.DataFrame) -> dict[str, Any] | Non
         for name in ("calls_per_hour", "calls")
     )
     shown = rates[:_MOST_CLASS_COLUMNS]
-    shares = np.nan_to_num(shown) / np.nanmax(shown, axis=1, keepdims=True)
+    shares = np.nan_to_num(shown) / np.nan_to_num(shown).max(axis=1, keepdims=True).clip(1e-12)
     rows = [
         {
             "site": name,
@@ -193,7 +198,7 @@ def _side_by_side(survey: Survey, classes: pd.DataFrame) -> dict[str, Any] | Non
                 for rate, share in zip(shown[:, site], shares[:, site], strict=True)
             ],
         }
-        for site, (name, hours) in enumerate(zip(names[:_MOST_ROWS], survey.site_hours, strict=False))
+        for site, (name, hours) in enumerate(zip(names[:_MOST_ROWS], survey.site_hours(), strict=False))
     ]
     common = [survey.results.about["common_names"].get(label) or label for label in labels[:_MOST_CLASS_ROWS]]
     many = len(labels) > _MOST_CLASS_COLUMNS and len(names) > 1

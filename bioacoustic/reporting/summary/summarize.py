@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -53,16 +54,15 @@ class Summary:
     @property
     def effort(self) -> pd.DataFrame:
         """Hours, with a row for each site and a column for each occasion."""
-        return pd.DataFrame(
-            self._survey.occasion_hours, pd.Index(self.sites["site"]), self._survey.calendar.names
-        )
+        return self._by_occasion(self._survey.occasion_hours())
+
+    def effort_of(self, label: str) -> pd.DataFrame:
+        """`effort`, without the weeks in which BirdNET did not look for this class."""
+        return self._by_occasion(self._survey.occasion_hours(self._known(label)))
 
     def history(self, label: str) -> pd.DataFrame:
         """1, 0 or NA, with the rows and columns of `effort`."""
-        if label not in self._survey.calls:
-            raise InputError(f"The summary has no class '{label}'. {suggest(label, self._survey.calls)}")
-        effort = self.effort
-        history = pd.DataFrame(self._survey.history(label), effort.index, effort.columns).astype("Int8")
+        history = self._by_occasion(self._survey.history(self._known(label))).astype("Int8")
         return history.mask(history == NOT_KNOWN)
 
     def show(self) -> None:
@@ -80,6 +80,14 @@ class Summary:
         for note in self.notes:
             console.say(note)
         console.say(f"Wrote {counted(len(self.written), 'file')}. Open {self.written['summary.html']}")
+
+    def _known(self, label: str) -> str:
+        if label not in self._survey.calls:
+            raise InputError(f"The summary has no class '{label}'. {suggest(label, self._survey.calls)}")
+        return label
+
+    def _by_occasion(self, cells: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(cells, pd.Index(self.sites["site"]), self._survey.calendar.names)
 
 
 @interruptible()
@@ -137,12 +145,20 @@ def _write(
     sites, classes = tables.site_table(survey), tables.class_table(survey)
     days, left_out = tables.day_table(survey), tables.left_out_table(survey)
     names, occasions = sites["site"].tolist(), survey.calendar.names
-    histories = files.history_names(survey.labels)
 
-    folder.add("effort.csv", files.matrix_csv(names, occasions, files.effort_cells(survey.occasion_hours)))
-    for label, name in console.track(histories.items(), "Histories", len(histories)):
-        folder.add(name, files.matrix_csv(names, occasions, files.history_cells(survey.history(label))))
-    classes["history"] = [folder.written[histories[label]].name for label in classes["label"]]
+    def add_matrix(name: str, cells: Iterable[Iterable[str]]) -> str:
+        folder.add(name, files.matrix_csv(names, occasions, cells))
+        return folder.written[name].name
+
+    all_effort = add_matrix("effort.csv", files.effort_cells(survey.occasion_hours()))
+    histories, efforts = {}, dict.fromkeys(survey.labels, all_effort)
+    for label, name in console.track(files.class_names(survey.labels).items(), "Histories", len(efforts)):
+        histories[label] = add_matrix(f"history-{name}.csv", files.history_cells(survey.history(label)))
+        if survey.ruled_out(label):
+            efforts[label] = add_matrix(
+                f"effort-{name}.csv", files.effort_cells(survey.occasion_hours(label))
+            )
+    classes["history"], classes["effort"] = classes["label"].map(histories), classes["label"].map(efforts)
     for name, parts in {
         "daily.csv": console.track(survey.rates(survey.by_day), "Days", len(survey.labels)),
         "hourly.csv": survey.rates(survey.by_hour),

@@ -96,16 +96,23 @@ class Survey:
         keys = {"site": self.site_names(self._site), "date": date, "hour": self._hour % 24}
         return self._grouping(keys, np.arange(len(self._hour)))
 
-    @cached_property
-    def site_hours(self) -> np.ndarray:
-        """Each site's effort, with that of its recordings that have no time."""
-        recordings = self.effort.recordings
-        return np.bincount(recordings["site"], recordings["seconds"], len(self.effort.sites)) / 3600
+    def ruled_out(self, label: str | None) -> list[int]:
+        """The weeks in which BirdNET did not look for this class. They are no effort for it."""
+        return self.results.about.get("ruled_out", {}).get(label, [])
 
-    @cached_property
-    def occasion_hours(self) -> np.ndarray:
-        """The effort that matches the histories."""
-        return self._by_occasion(self._cells, self.effort.hours["seconds"].to_numpy()) / 3600
+    def site_hours(self, label: str | None = None) -> np.ndarray:
+        """Each site's effort, with that of its recordings that have no time."""
+        return self.effort.site_seconds(self.ruled_out(label)) / 3600
+
+    def occasion_hours(self, label: str | None = None) -> np.ndarray:
+        """The effort that matches a history."""
+        return self._by_occasion(self._cells, self.effort.hour_seconds(self.ruled_out(label))) / 3600
+
+    def hours_in(self, grouping: Grouping, label: str) -> np.ndarray:
+        """A class's effort in each row."""
+        if not (weeks := self.ruled_out(label)):
+            return grouping.effort_hours
+        return np.bincount(grouping.of_hour, self.effort.hour_seconds(weeks), len(grouping.keys)) / 3600
 
     def site_names(self, site: np.ndarray | pd.Series) -> pd.Categorical:
         return pd.Categorical.from_codes(site, pd.Index(self.effort.sites["site"], object))
@@ -120,7 +127,7 @@ class Survey:
         def any_of(which: np.ndarray) -> np.ndarray:
             return self._by_occasion(self._cells[calls.hour[which & (calls.hour >= 0)]]) > 0
 
-        history = np.where(self.occasion_hours > 0, 0, NOT_KNOWN).astype(np.int8)
+        history = np.where(self.occasion_hours(label) > 0, 0, NOT_KNOWN).astype(np.int8)
         strict = self.confirmed or calls.rule.only_confirmed
         if strict:
             history[any_of(calls.unheard)] = NOT_KNOWN
@@ -138,7 +145,7 @@ class Survey:
             )
         for label in self.labels_that_fit(grouping):
             groups = grouping.of(self.calls[label])
-            yield self._rates(label, grouping.keys, groups, grouping.effort_hours)
+            yield self._rates(label, grouping.keys, groups, self.hours_in(grouping, label))
 
     @cached_property
     def totals(self) -> pd.DataFrame:
@@ -147,7 +154,7 @@ class Survey:
         for label in self.labels:
             calls = self.calls[label]
             site = self.site_of(calls)
-            part = self._rates(label, keys, site, self.site_hours)
+            part = self._rates(label, keys, site, self.site_hours(label))
             for name, which in (("confirmed", calls.confirmed), ("rejected", calls.rejected)):
                 part[name] = calls.count(site, len(keys), which)
             parts.append(part)

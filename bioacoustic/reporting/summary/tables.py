@@ -31,7 +31,7 @@ def site_table(survey: Survey) -> pd.DataFrame:
         last_day=days.last().to_numpy(),
         days=days.size().to_numpy(),
         recordings=total(None),
-        effort_hours=survey.site_hours,
+        effort_hours=survey.site_hours(),
         hours_without_time=total(recordings["seconds"] * recordings["hour"].isna()) / 3600,
         hours_silent=total(given["seconds_silent"].fillna(0)) / 3600,
         hours_outside=total(recordings["outside"]) / 3600,
@@ -44,6 +44,7 @@ def class_table(survey: Survey) -> pd.DataFrame:
     for label in survey.labels:
         calls = survey.calls[label]
         rule, together = calls.rule, np.zeros(len(calls.hour), int)
+        surveyed = survey.occasion_hours(label) > 0
         row = {
             "label": label,
             "common_name": survey.results.about["common_names"].get(label, ""),
@@ -53,7 +54,7 @@ def class_table(survey: Survey) -> pd.DataFrame:
             "confirmed": calls.count(together, 1, calls.confirmed)[0],
             "rejected": calls.count(together, 1, calls.rejected)[0],
             "sites": len(pd.unique(survey.site_of(calls)[calls.accepted & (calls.hour != NOT_SURVEYED)])),
-            "occasions_unheard": ((survey.history(label) == NOT_KNOWN) & (survey.occasion_hours > 0)).sum(),
+            "occasions_unheard": ((survey.history(label) == NOT_KNOWN) & surveyed).sum(),
         }
         if calls.estimate:
             precision = calls.estimate.precision(max(rule.threshold, calls.estimate.scores[0]))
@@ -108,7 +109,12 @@ def _on_day(
 def activity_table(survey: Survey, labels: list[str]) -> pd.DataFrame:
     """The calls of these classes, a column each, in every hour that has effort."""
     hours = survey.by_day_and_hour
-    counts = {f"calls_{label}": hours.count(survey.calls[label]) for label in labels}
+    counts = {
+        f"calls_{label}": pd.arrays.IntegerArray(
+            hours.count(survey.calls[label]), survey.hours_in(hours, label) == 0
+        )
+        for label in labels
+    }
     return hours.keys.assign(effort_hours=hours.effort_hours, **counts)
 
 

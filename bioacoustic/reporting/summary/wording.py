@@ -50,10 +50,10 @@ def notes(
                 f"{name} has only the {fitting:,} commonest classes, to stay within {MAX_ROWS:,} rows. "
                 "Choose others with --class."
             )
-    if survey.results.about.get("weekly_species"):
+    if seasonal := [label for label in survey.labels if survey.ruled_out(label)]:
         found.append(
-            "With --lat and --lon, a species is ruled out in the weeks when it is not expected, and has 0 there. "
-            "For arrival and departure dates, run detect with --species."
+            f"With --lat and --lon, BirdNET did not look for {listing(seasonal, _MOST_NAMED)} in some weeks. Those "
+            "are NA, so use each one's own effort-CLASS.csv. To search all weeks, run detect with --species."
         )
     if others := [path.name for path in survey.results.others]:
         found.append(
@@ -83,7 +83,7 @@ def _site_notes(survey: Survey) -> list[str]:
     timed = sites.index.isin(survey.effort.hours["site"].unique())
     by_clock, in_utc = timed & (sites["timezone"] == ""), timed & (sites["timezone"] == "UTC")
     cases = {
-        "No effort at {}, so every count there is NA and none is 0.": survey.site_hours == 0,
+        "No effort at {}, so every count there is NA and none is 0.": survey.site_hours() == 0,
         "The table of sites lacks {}.": ~sites["listed"] & sites["listed"].any(),
         "Hours at {} are by the recorder's clock. To name its time zone, give --sites.": by_clock,
         "Hours at {} are in UTC. For local time, give a time zone with --sites.": in_utc
@@ -156,9 +156,9 @@ def _effort_methods(survey: Survey) -> list[str]:
     period = f", from {days.min()} to {days.max()}" if len(days) else ""
     cuts = ["digital silence", *["sound outside each deployment"] * bool(recordings["outside"].any())]
     sentences = [
-        f"We searched {hours_text(survey.site_hours.sum())} of sound in "
+        f"We searched {hours_text(survey.site_hours().sum())} of sound in "
         f"{counted((recordings['seconds'] > 0).sum(), 'recording')} from "
-        f"{counted((survey.site_hours > 0).sum(), 'site')}{period}, {how} (bioacoustic {version('bioacoustic')}).",
+        f"{counted((survey.site_hours() > 0).sum(), 'site')}{period}, {how} (bioacoustic {version('bioacoustic')}).",
         f"Effort is the time searched, without {' or '.join(cuts)}.",
     ]
     if recordings["repeated"].any():
@@ -187,9 +187,10 @@ def _call_methods(survey: Survey, classes: pd.DataFrame, precision: float | None
         sentences.append(
             f"Each window of {about['window']:g} s, taken every {about['hop']:g} s, was at most one call of a class."
         )
-    if about.get("weekly_species"):
+    if about.get("ruled_out"):
         sentences.append(
-            "A species could be detected only in the weeks when BirdNET's location model expected it."
+            "A species was looked for only in the weeks when BirdNET's location model expected it, and other weeks "
+            "were not effort for it."
         )
     values = scored["threshold"]
     if values.nunique() == 1:
