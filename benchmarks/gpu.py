@@ -58,7 +58,7 @@ def use(model: Path, audio: list[Path], detects: bool, out: Path) -> tuple[pd.Da
 
 def check(name: str, clips: pd.DataFrame, given: argparse.Namespace, folder: Path) -> dict[str, float]:
     recipe = bioacoustic.load_recipe(name)
-    detects = recipe.data.task == "detect"
+    detects = recipe.data.task in ("detect", "calls")
     clips.to_csv(table := folder / "clips.csv", index=False)
     audio = sorted(demo_recordings().glob("*.wav")) if detects else list(clips["file"])
     overrides = [f"data.path={demo_recordings() if detects else table}", "split.folds=3", "split.test=[1]"]
