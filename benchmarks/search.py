@@ -1,6 +1,6 @@
 """How well `search` ranks from one example and after 50 verdicts, beside BirdNET's embeddings.
 
-    python benchmarks/search.py [CLASS...] [--data FOLDER] [--examples 12] [--seed 0] [--clips] [--no-loop]
+    python benchmarks/search.py [CLASS...] [--data FOLDER] [--examples 12] [--seed 0] [--clips HOW] [--no-loop]
 
 It calls the public `search`, and needs `bioacoustic download birdnet`. Each example is one annotated box, and the
 other groups' recordings are searched. They are cut into segments. A segment takes the score of the best candidate
@@ -143,8 +143,9 @@ def loop(
     return trial.average_precision(ranked, verdicts)
 
 
-def ours(trial: Trial, work: Path, clips: bool, ways: tuple[str, ...]) -> dict[str, float]:
+def ours(trial: Trial, work: Path, clips: str | None, ways: tuple[str, ...]) -> dict[str, float]:
     example, files = trial.example, trial.segments["file"].unique()
+    band = (example["freq_min"], example["freq_max"]) if clips == "band" else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if clips:
@@ -155,7 +156,7 @@ def ours(trial: Trial, work: Path, clips: bool, ways: tuple[str, ...]) -> dict[s
             example.drop(["group", "fold"]).to_frame().T.to_csv(given := folder / "box.csv", index=False)
 
         def first(out: str, birdnet: bool | None = None) -> pd.DataFrame:
-            return search(given, files, folder / out, birdnet, store=work).events
+            return search(given, files, folder / out, birdnet, store=work, band=band).events
 
         try:
             ranked = first("with")
@@ -218,7 +219,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
     parser.add_argument("--examples", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--clips", action="store_true", help="Give each example as a clip, with no box.")
+    parser.add_argument(
+        "--clips", choices=["alone", "band"], help="Give each example as a clip, with no box."
+    )
     parser.add_argument("--no-loop", action="store_true")
     options = parser.parse_args()
     ways, table = () if options.no_loop else WAYS, {}

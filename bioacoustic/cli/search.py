@@ -18,6 +18,13 @@ def search(
         Path | None, Argument(metavar="EXAMPLES", help="A clip, a folder of clips, or annotations.")
     ] = None,
     audio: Annotated[list[Path] | None, Argument(metavar="AUDIO...", help="Files or folders.")] = None,
+    band: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH",
+            help="The call's frequencies in Hz. Default: the box's, or the clip's loudest.",
+        ),
+    ] = None,
     birdnet: Annotated[
         bool | None, Option(help="Use BirdNET too. Default: if it is installed and hears the call's band.")
     ] = None,
@@ -39,6 +46,6 @@ def search(
     survey = time_pattern, timezone, site_level, site_pattern, sites
     finish(
         bioacoustic.search(
-            examples, audio or (), out, birdnet, store, workers, cluster, channel_of(channel), *survey
+            examples, audio or (), out, birdnet, store, workers, cluster, channel_of(channel), *survey, band
         )
     )

@@ -31,11 +31,14 @@ class Box(NamedTuple):
         return self.end - self.start
 
 
-def find_call(samples: np.ndarray, rate: int) -> Box | None:
+def find_call(samples: np.ndarray, rate: int, band: tuple[float, float] | None = None) -> Box | None:
     """The box of the loudest sound, with those that follow it closely. None if nothing rises above the noise."""
     power, hop = _power(samples, rate)
-    sound = _sound(power, _noise(power))
-    if not sound.any():
+    noise = _noise(power)
+    if band:
+        hertz = np.linspace(0, rate / 2, power.shape[1])
+        power = power * ((hertz > band[0] - hertz[1]) & (hertz < band[1] + hertz[1]))
+    if not (sound := _sound(power, noise)).any():
         return None
     level = sound.sum(axis=1)
     edges = np.flatnonzero(np.diff(level > 0.03 * level.max(), prepend=False, append=False)).reshape(-1, 2)
@@ -45,7 +48,7 @@ def find_call(samples: np.ndarray, rate: int) -> Box | None:
     calls = np.cumsum(np.append(False, apart))
     first, last = edges[calls == calls[loudest]].ravel()[[0, -1]]
     start, end = first + _extent(level[first:last])
-    low, high = _band(sound[first:last], rate)
+    low, high = band or _band(sound[first:last], rate)
     return Box(max(start * hop / rate, 0.0), min(end * hop, len(samples)) / rate, low, high)
 
 

@@ -44,13 +44,14 @@ def load_example(path: Path, box: Box, channel: Channel) -> Example:
     drawn = box.high > 0 and not (np.fmax(box.low, 0) == 0 and box.high >= 0.499 * rate)
     box = box._replace(low=np.fmax(box.low, 0.0), high=np.fmin(box.high, rate / 2))
     faint = InputError(
-        f"{where} has no sound that rises above its noise. Draw a box around the call, with its band."
+        f"{where} has no sound that rises above its noise. Give the call's --band, or draw its box."
     )
-    if box.seconds >= 0.999 * info.seconds and not drawn:
+    if box.seconds >= 0.999 * info.seconds:
         trimmed = trim_silence(samples)
-        if not (found := find_call(trimmed, rate)):
+        found = find_call(trimmed, rate, (box.low, box.high) if drawn else None)
+        if not (found or drawn):
             raise faint
-        return _surrounded(trimmed, rate, found)
+        return _surrounded(trimmed, rate, found or box._replace(start=0.0, end=len(trimmed) / rate))
     begin = max(box.start - _reach(box), 0.0)
     samples, box = read(path, begin, box.end + _reach(box), channel)[0], _later(box, -begin)
     if not drawn:

@@ -24,7 +24,9 @@ MAX_CLASSES = 50
 _COLUMNS = ["path", "start", "end", "low_hz", "high_hz", "label"]
 
 
-def read_examples(path: Path, channel: Channel, notes: list[str]) -> Iterator[tuple[str, list[Example]]]:
+def read_examples(
+    path: Path, channel: Channel, band: tuple[float, float] | None, notes: list[str]
+) -> Iterator[tuple[str, list[Example]]]:
     """A class at a time, since its examples hold minutes of sound."""
     try:
         rows = _rows(path, channel, notes).reindex(columns=_COLUMNS)
@@ -35,6 +37,8 @@ def read_examples(path: Path, channel: Channel, notes: list[str]) -> Iterator[tu
             f"{error} Settings are for `fit`. For `search`, list a few calls in a table with the columns "
             "file, start, end, label, freq_min and freq_max."
         ) from error
+    if band:
+        rows[["low_hz", "high_hz"]] = [float(edge) for edge in band]
     if (noise := rows["label"].map(is_background_name).astype(bool)).any() and not is_audio(path):
         notes.append(f"Not searched for: {listing(rows['label'][noise].unique())}.")
         rows = rows[~noise]
@@ -42,6 +46,8 @@ def read_examples(path: Path, channel: Channel, notes: list[str]) -> Iterator[tu
         raise InputError(
             f"{path} has examples of {classes:,} classes, and `search` takes 1 to {MAX_CLASSES}."
         )
+    if rows["high_hz"].isna().any():
+        notes.append("A call's band was taken from the loudest sound. If it is wrong, give --band LOW HIGH.")
     for label, own in rows.groupby("label"):
         if len(own) > MAX_EXAMPLES:
             notes.append(

@@ -36,6 +36,7 @@ def search(
     site_level: int | None = None,
     site_pattern: str | None = None,
     sites: str | Path | None = None,
+    band: tuple[float, float] | None = None,
 ) -> Candidates:
     """Rank the sounds in recordings by their likeness to `examples`: a clip, a folder of clips, or annotations.
 
@@ -44,6 +45,7 @@ def search(
 
     BirdNET is used if it is installed and hears the call's band. `birdnet=False` leaves it out, and True requires it.
     What is computed from the recordings is kept in `out`, or in `store`, which several searches can share.
+    `band` is the call's lowest and highest frequency in Hz, for clips that also hold other sounds.
     The other arguments are as in `detect`.
     """
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
@@ -53,7 +55,7 @@ def search(
     survey_options = time_pattern, timezone, site_level, site_pattern, sites
     keep_freed_memory()
     if examples is None:
-        if any(option is not None for option in (birdnet, store, cluster, channel, *survey_options)):
+        if any(option is not None for option in (birdnet, store, cluster, channel, band, *survey_options)):
             raise InputError(
                 "Ranking again takes only --out. To change a search, give its examples and recordings."
             )
@@ -63,10 +65,12 @@ def search(
     from bioacoustic.inference.search.example_files import read_examples
     from bioacoustic.inference.search.scanning import scan_survey
 
+    if band and not (len(band) == 2 and 0 <= band[0] < band[1]):
+        raise InputError(f"--band must be a lower and a higher frequency in Hz, not {band}.")
     if birdnet:
         BIRDNET.file()
     survey, channel = Survey.plan(inputs, folder.root, *survey_options), checked_channel(channel) or "first"
-    calls = read_examples(Path(examples).expanduser(), channel, notes := list[str]())
+    calls = read_examples(Path(examples).expanduser(), channel, band, notes := list[str]())
     check_writable(folder.state / "search.lock")
     plan = plan_search(calls, Store(Path(store).expanduser() if store else folder.state / STORE), birdnet)
     found = scan_survey(survey, plan, folder, channel, workers, cluster)

@@ -78,6 +78,15 @@ def test_a_clip_needs_no_box(scene, around):
     assert call.tolist() == pytest.approx([0.3, 800, 1600], rel=0.2)
 
 
+def test_a_band_picks_the_call_out_of_a_clip_with_a_louder_sound(scene, record, sweep):
+    record(scene / "rise.wav", {0.3: 5 * sweep(3000, 3400), 1.5: sweep()}, 2.5)
+    assert search("rise.wav", "audio", "out").classes.loc["rise", "freq_min"] > 2500
+    CliRunner().invoke(cli.app, ["search", "rise.wav", "audio", "--out", "band", "--band", "800", "1600"])
+    found = search(out="band")
+    assert best_starts(found) == [2, 2]
+    assert found.classes.loc["rise", "seconds"] == pytest.approx(0.3, abs=0.05)
+
+
 def test_a_box_in_digital_silence_is_not_its_own_background(scene, record, sweep):
     hoot = sweep(1000, 1000)
     soundfile.write(
@@ -128,6 +137,7 @@ def test_arguments_that_do_not_go_together_are_refused(scene):
         ({"examples": "box.csv"}, "Give the examples, the recordings"),
         ({"examples": "box.csv", "audio": "audio", "birdnet": True}, "download birdnet"),
         ({"examples": "box.csv", "audio": "audio", "workers": 0}, "--workers"),
+        ({"examples": "box.csv", "audio": "audio", "band": (9, 5)}, "--band"),
         ({"timezone": "UTC"}, "takes only --out"),
         ({}, "holds no search"),
     ]:
