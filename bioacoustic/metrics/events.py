@@ -231,7 +231,7 @@ def with_event_headline(metrics: Metrics, events: EventMetrics, counts: pd.DataF
 
 
 def rate_intervals(by_unit: np.ndarray) -> dict[str, Interval]:
-    """95% intervals of `precision`, `recall` and `f1`, by resampling the units' counts. None is narrower than Wilson's."""
+    """95% intervals of `precision`, `recall` and `f1`, by resampling units. None is narrower than Wilson's."""
     blocks = by_block(by_unit)
     drawn = bootstrap_draws(len(blocks)) @ blocks
     calls, found, false_alarms = drawn.T

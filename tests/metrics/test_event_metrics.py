@@ -101,7 +101,9 @@ def test_a_fold_with_no_call_and_no_detection_has_no_f1(make_predictions):
     metrics = with_event_headline(measure(make_predictions("a", multilabel=True)), {"f1": 2 / 3}, counts)
     assert [fold["event_f1"] for fold in metrics["folds"].values()] == [1, 0.5, None]
     assert (metrics["mean"]["event_f1"], metrics["sd"]["event_f1"]) == pytest.approx((0.75, 0.125**0.5))
-    assert metrics["intervals"]["event_f1"] == [0.5, 1]
+    # Resampling gives 0.5 to 1. Wilson's interval for 4 found among 6 calls and 2 false alarms reaches lower.
+    low = binomtest(4, 8).proportion_ci(method="wilson").low
+    assert metrics["intervals"]["event_f1"] == pytest.approx([2 * low / (1 + low), 1])
 
 
 def test_an_interval_has_width_when_the_units_happen_to_agree():
