@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from bioacoustic.audio.decode import Channel, probe, stream
+from bioacoustic.audio.recording import open_recording
+
+_EXCERPT_FRAMES = 4096
 
 
 class Checksum:
@@ -26,3 +29,12 @@ def checksum_of(path: Path, channel: Channel) -> str:
     for block in stream(path, probe(path, channel).sample_rate, channel):
         checksum.add(block)
     return str(checksum)
+
+
+def excerpt_checksum(path: Path) -> str:
+    """A name that is the same whichever channel is searched. It reads only the start and the middle of them all."""
+    sound, value = open_recording(path), 0
+    for first in (0, sound.frames // 2):
+        for block in sound.blocks(first, min(first + _EXCERPT_FRAMES, sound.frames)):
+            value = zlib.crc32(block.tobytes(), value)
+    return f"{sound.frames}-{value:08x}"

@@ -24,6 +24,9 @@ Timezone = Annotated[
     str | None,
     Option(metavar="ZONE", help="The recorders' clock, where a file does not say: UTC-5, Europe/London."),
 ]
+Site = Annotated[
+    str | None, Option(metavar="NAME", help="The site of all these recordings, as for a card in its reader.")
+]
 SiteLevel = Annotated[
     int | None, Option(metavar="N", help="The site is the Nth folder below the audio. Default: the first.")
 ]
@@ -66,6 +69,7 @@ def detect(
     ] = None,
     time_pattern: TimePattern = None,
     timezone: Timezone = None,
+    site: Site = None,
     site_level: SiteLevel = None,
     site_pattern: SitePattern = None,
     sites: Sites = None,
@@ -77,5 +81,5 @@ def detect(
     """Find calls in long recordings."""
     models, audio = split_models(model, audio)
     options = format, threshold, hop, save_clips, workers, cluster, channel_of(channel)
-    survey = time_pattern, timezone, site_level, site_pattern, sites
+    survey = time_pattern, timezone, site_level, site_pattern, sites, site
     finish(bioacoustic.detect(models, audio, out, *options, species, lat, lon, week, *survey))

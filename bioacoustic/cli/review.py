@@ -18,6 +18,10 @@ def review(
     sites: Annotated[Path | None, Option(metavar="TABLE", help="For histories: as for summarize.")] = None,
     occasion: Annotated[str, Option(help="For histories: the length of an occasion.")] = "7d",
     day_start: Annotated[str, Option(help="For histories: the hour at which a day begins.")] = "00:00",
+    threshold: Annotated[
+        list[str] | None,
+        Option(metavar="[CLASS=]SCORE", help="For histories: the lowest score that counts. Repeatable."),
+    ] = None,
 ) -> None:
     """Check detections by ear and eye, in a local page."""
-    finish(bioacoustic.review(folder, port, not no_browser, sites, occasion, day_start))
+    finish(bioacoustic.review(folder, port, not no_browser, sites, occasion, day_start, threshold=threshold))

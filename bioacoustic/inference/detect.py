@@ -22,7 +22,7 @@ from bioacoustic.inference.detection.detections import Detections
 from bioacoustic.inference.detection.jobs import Job
 from bioacoustic.inference.detection.ledger import Entry, open_ledger
 from bioacoustic.inference.detection.model_notes import search_notes
-from bioacoustic.inference.detection.notes import earlier_notes, survey_notes
+from bioacoustic.inference.detection.notes import card_notes, earlier_notes, survey_notes
 from bioacoustic.inference.detection.scan import Scan
 from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.survey import Origin, Survey
@@ -57,6 +57,7 @@ def detect(
     site_level: int | None = None,
     site_pattern: str | None = None,
     sites: str | Path | None = None,
+    site: str | None = None,
 ) -> Detections:
     """Search recordings, and folders of them, for the model's classes. A list of models is an ensemble.
 
@@ -70,7 +71,8 @@ def detect(
 
     `time_pattern` reads start times from names, as in `%d-%m-%Y_%H%M`. `timezone` is that of the clocks which
     do not state theirs. A recording's site is the first folder below the audio, or that at `site_level`, or
-    the group that `site_pattern` finds in its name. `sites` is a table of sites and deployments.
+    the group that `site_pattern` finds in its name, or `site` for them all. `sites` is a table of sites and
+    deployments.
     """
     if format not in get_args(Format):
         raise InputError(f"There is no format '{format}'. {suggest(format, get_args(Format))}")
@@ -80,7 +82,7 @@ def detect(
         )
     folder = OutputFolder(Path(out).expanduser())
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
-    survey = Survey.plan(inputs, folder.root, time_pattern, timezone, site_level, site_pattern, sites)
+    survey = Survey.plan(inputs, folder.root, time_pattern, timezone, site_level, site_pattern, sites, site)
     sources = listed(model)
     loaded: Scorer | BirdNetModel
     scan: Scan | SpeciesScan
@@ -134,6 +136,7 @@ def detect(
     events = events.astype(dict.fromkeys(events.select_dtypes("category"), str))
     notes += survey_notes(tables, ledger.copies, table is not None)
     notes += search_notes(loaded, scan, done, events, infos) + earlier_notes(tables, written[0])
+    notes += [] if survey.named_sites else card_notes(tables)
     return Detections(
         events,
         about["thresholds"],

@@ -163,7 +163,12 @@ def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
     verdicts = read_verdicts(results)
     if verdicts.empty:
         return {}
-    detections, recordings = results.detections(below_threshold=True, brief=True), results.recordings()
+    sampled = verdicts["label"][verdicts["chosen"] == "random"].unique()
+    # A class with no sample has an estimate only if all was heard. More candidates than verdicts rule that out.
+    detections = results.detections(
+        lambda part: part["label"].isin(sampled) | _first_few(part["label"], verdicts), brief=True
+    )
+    recordings = results.recordings()
     estimates = {}
     for label, given in verdicts.groupby("label"):
         own = detections[detections["label"] == label]
@@ -174,6 +179,12 @@ def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
                 label, scores, order, given, matched_verdicts(own, given), threshold
             )
     return {label: estimate for label, estimate in estimates.items() if estimate}
+
+
+def _first_few(labels: pd.Series, verdicts: pd.DataFrame) -> pd.Series:
+    """Marks the first rows of each class: one more than it has verdicts."""
+    most = labels.map(verdicts["label"].value_counts()).astype(float)
+    return labels.groupby(labels, observed=True).cumcount() <= most
 
 
 def estimate_of(

@@ -1,5 +1,6 @@
 """The least listening that fills a detection history: each site and occasion's best, until one is confirmed."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from bioacoustic.data.results.folder import Results
 from bioacoustic.data.results.occasions import DAY_START, OCCASION, site_occasions
+from bioacoustic.data.results.thresholds import Thresholds, check_stored, given_thresholds
 from bioacoustic.reviewing.queues import Queues
 
 _SHOWN_OF_A_CELL = 3
@@ -18,9 +20,13 @@ class Occasions:
     sites: str | Path | None = None
     occasion: str | int = OCCASION
     day_start: str | int = DAY_START
+    threshold: Thresholds | None = None
 
     def check(self, results: Results) -> None:
         """Refuse a wrong argument now, and not when the page first needs it."""
+        for_all, own = given_thresholds(results, self.threshold)
+        for label in results.about["thresholds"]:
+            check_stored(results, label, own.get(label, math.inf if for_all is None else for_all))
         if self != Occasions():
             self.of(results, pd.DataFrame({"recording": np.zeros(0, int), "start": np.zeros(0)}))
 
@@ -38,7 +44,10 @@ class History:
     def __init__(self, results: Results, occasions: Occasions, queues: Queues) -> None:
         self._results, self._occasions, self._queues = results, occasions, queues
         self._places = occasions.of(results, queues.detections)
-        self._cells = cells = np.where(queues.reported, self._places["cell"], -1)
+        for_all, own = given_thresholds(results, occasions.threshold)
+        threshold = own.get(queues.label, for_all)
+        counted = queues.reported if threshold is None else queues.scores >= threshold
+        self._cells = cells = np.where(counted, self._places["cell"], -1)
         order = queues.by_score[cells[queues.by_score] >= 0]
         self._order = order[np.argsort(cells[order], kind="stable")]
         self._numbers, self._firsts, self._sizes = np.unique(

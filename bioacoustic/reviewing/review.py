@@ -12,6 +12,7 @@ import uvicorn
 
 from bioacoustic import console
 from bioacoustic.data.results.occasions import DAY_START, OCCASION
+from bioacoustic.data.results.thresholds import Thresholds
 from bioacoustic.data.results.verdicts import TABLE, VERDICTS, read_verdicts
 from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.reviewing.estimates import PrecisionEstimate, precision_estimates
@@ -86,12 +87,14 @@ def review(
     occasion: str | int = OCCASION,
     day_start: str | int = DAY_START,
     wait: bool = True,
+    threshold: Thresholds | None = None,
 ) -> Review:
     """Serve the page for the results of `detect` or `search` until Ctrl-C, or without `wait` until `.stop()`.
 
-    `folder` may also be one of its `detections-N.csv`. `sites`, `occasion` and `day_start` are as for `summarize`.
+    `folder` may also be one of its `detections-N.csv`. For histories, `sites`, `occasion`, `day_start` and
+    `threshold` are as for `summarize`.
     """
-    session = Session(Path(folder).expanduser().absolute(), Occasions(sites, occasion, day_start))
+    session = Session(Path(folder).expanduser().absolute(), Occasions(sites, occasion, day_start, threshold))
     session.occasions.check(session.results)
     session.catch_up()
     page = Review(session, port or 0)

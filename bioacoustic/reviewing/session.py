@@ -11,7 +11,7 @@ import pandas as pd
 
 from bioacoustic.audio.decode import Channel
 from bioacoustic.data.results.folder import Results, open_results
-from bioacoustic.data.results.verdicts import CHOSEN, LOG, TABLE, add_verdicts, read_verdicts
+from bioacoustic.data.results.verdicts import CHOSEN, LOG, TABLE, add_verdicts, read_verdicts, unused_notes
 from bioacoustic.errors import InputError
 from bioacoustic.reviewing.history import History, Occasions
 from bioacoustic.reviewing.queues import Queues
@@ -79,10 +79,7 @@ class Session:
             for name, text in self._problems.items()
             if name != "table" or "verdicts" not in self._problems
         ]
-        if lost := int((self.verdicts["recording"] < 0).sum()):
-            problems.append(
-                f"{lost:,} verdict(s) are kept but not used here: these results lack their recordings."
-            )
+        problems += unused_notes(self.verdicts)
         return {
             "folder": self.path.name,
             "kind": about.get("kind"),
@@ -178,10 +175,8 @@ class Session:
         results = open_results(self.path)
         files = [results.detections_path, results.recordings_path, *results.root.glob("results*.json")]
         stamp = _stamp(files)
-        detections = results.detections(below_threshold=True)
-        reported = len(results.detections()) if "candidates" in results.manifest else len(detections)
-        self._detections = detections.assign(reported=np.arange(len(detections)) < reported)
-        self._counts = detections["label"][:reported].value_counts().to_dict()
+        self._detections = detections = results.detections(below_threshold=True)
+        self._counts = detections["label"][detections["reported"]].value_counts().to_dict()
         self.results, self._recordings = results, results.recordings()
         self._results_files, self._results_stamp = files, stamp
         self._verdict_files = [results.root / TABLE, results.root / LOG]
@@ -192,8 +187,11 @@ class Session:
 
     def _load_verdicts(self) -> None:
         self._verdicts_stamp, self._up_to_date = _stamp(self._verdict_files), set()
+        notes: list[str] = []
         with self._noting("verdicts"):
-            self.verdicts = read_verdicts(self.results)
+            self.verdicts = read_verdicts(self.results, notes=notes)
+        if notes:  # It stays in view, because the next verdict writes the table again.
+            self._problems["rows"] = " ".join(notes)
         if "verdicts" in self._problems:
             self.verdicts = read_verdicts(self.results, edits=False)
 

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.readers.annotations import read_annotations
 from bioacoustic.data.results.folder import open_results
+from bioacoustic.data.results.verdicts import add_verdicts, read_verdicts, verdicts_of
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detect import detect
 from bioacoustic.inference.detection import jobs, window_scores, written
@@ -507,6 +508,35 @@ def test_a_level_a_pattern_or_a_table_names_the_site(tmp_path, no_plot):
     for options in ({"site_level": 3}, {"site_pattern": "(zz)"}, {"time_pattern": "%Y-%m-%d %H"}):
         with pytest.raises(InputError, match="SM1_"):
             site(**options)
+
+
+def test_cards_at_one_mount_point_can_each_be_given_a_site(tmp_path, no_plot):
+    def search_card(**options):
+        notes = detect(LoudnessModel(), tmp_path / "CARD", tmp_path / "out", **options).notes
+        return any("--site NAME" in note for note in notes), sorted(listed(tmp_path / "out", "site"))
+
+    record(tmp_path / "CARD" / NAME, 3)
+    assert search_card() == search_card() == (False, [["CARD"]])
+    record(tmp_path / "CARD" / NAME, 4)
+    assert search_card() == (True, [["CARD"], ["CARD"]])
+    assert search_card(site="pond") == (False, [["CARD"], ["pond"]])
+
+
+def test_verdicts_pass_between_a_channel_and_the_mean_also_after_a_copy(tmp_path, no_plot):
+    samples, _ = soundfile.read(record(tmp_path / "old" / "a.wav", 6, [2.5]))
+    soundfile.write(tmp_path / "old" / "a.wav", np.column_stack([samples, 0.7 * samples]), RATE)
+    shutil.copytree(tmp_path / "old", tmp_path / "new")
+
+    def results(folder, channel):
+        found = detect(LoudnessModel(), tmp_path / folder, tmp_path / "out", channel=channel)
+        return open_results(found.written[0])
+
+    first = results("old", "first")
+    checksum = first.recordings()["checksum"][0]
+    add_verdicts(first.root, first.detections().astype({"file": str}).assign(verdict="no", checksum=checksum))
+    for channel, expected in (("mean", "no"), (2, "")):
+        other = results("new", channel)
+        assert verdicts_of(other.detections(), read_verdicts(other)).tolist() == [expected]
 
 
 def test_a_triggered_file_has_true_times_or_none(tmp_path, no_plot):

@@ -5,6 +5,8 @@ read as they stand, so a row that the user deleted or a site that they corrected
 """
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import compute
+from pyarrow import compute, parquet
 
 from bioacoustic.data.results.large_csv import WAY_OUT, categorical, read_columns
 from bioacoustic.data.results.moved import find_recording
@@ -42,11 +44,16 @@ RECORDING_COLUMNS: dict[str, Any] = {
     "stamp": "",
 }
 """The columns of `recordings.csv`, each with its value where nothing is known."""
+EXCERPTS = "checksum_all_channels"
+"""A further column where files have several channels. `checksum` is only of the one that was searched."""
 WEEK = "birdnet_week"
 """A further column where BirdNET's species changed with the week, and 0 for a recording with no date.
 
 `about["ruled_out"]` then has the weeks in which each class was not looked for.
 """
+
+Chooser = Callable[[pd.DataFrame], Any]
+"""Given some candidates, marks those to keep. The others never fill memory together."""
 
 _MANIFEST = re.compile(r"results(?:-(\d+))?\.json")
 _RECORDING_TYPES = {"time": pa.timestamp("us"), WEEK: pa.int8()} | {
@@ -88,13 +95,17 @@ class Results:
 
     def sites(self) -> pd.DataFrame | None:
         """The table of sites that the search was given, as `read_sites` gives it."""
-        return self._stored("sites") if "sites" in self.manifest else None
+        if "sites" not in self.manifest:
+            return None
+        with self._stored("sites") as path:
+            return pd.read_parquet(path)
 
-    def detections(self, below_threshold: bool = False, brief: bool = False) -> pd.DataFrame:
+    def detections(self, below_threshold: bool | Chooser = False, brief: bool = False) -> pd.DataFrame:
         """The rows of `detections.csv`, and `recording`: their row in `recordings()`. Text is categorical.
 
-        `time` is there if any recording has one. `below_threshold` appends the candidates down to `floors`.
-        `brief` gives only `recording` and `EVENT_COLUMNS`, in half the memory.
+        `time` is there if any recording has one. `below_threshold` appends the candidates down to `floors`, or
+        only those that it chooses. It also adds `reported`, which is false for them.
+        `brief` leaves out `file`, `time` and what was measured, for half the memory.
         """
         types = {name: pa.type_for_alias(kind) for name, kind in self.manifest["types"].items()}
         skipped = {"time", "common_name", *types} - set(EVENT_COLUMNS) if brief else ["time"]
@@ -108,12 +119,19 @@ class Results:
                 f"{self.recordings_path.name} does not list. Delete those rows too, or restore the recording's row."
             )
         table = table.drop(columns="checksum", errors="ignore")
-        if below_threshold and "candidates" in self.manifest:
-            table = _joined(table, self._by_recording("candidates"))
+        table = table[["recording", *EVENT_COLUMNS]] if brief else table.drop(columns="file")
+        if below_threshold:
+            reported = len(table)
+            if "candidates" in self.manifest:
+                chooser = below_threshold if callable(below_threshold) else None
+                table = _joined(
+                    [table, *self._by_recording("candidates", EVENT_COLUMNS if brief else None, chooser)]
+                )
+            table["reported"] = np.arange(len(table)) < reported
         if brief:
-            return table[["recording", *EVENT_COLUMNS]]
+            return table
         recordings, rows = self._recordings, table["recording"].to_numpy()
-        table["file"] = categorical(rows, recordings["file"].tolist())
+        table.insert(0, "file", categorical(rows, recordings["file"].tolist()))
         if recordings["time"].notna().any():
             table["time"] = clock_times(recordings, self._gaps, rows, table["start"].to_numpy())
         return table
@@ -144,19 +162,31 @@ class Results:
 
     @cached_property
     def _gaps(self) -> pd.DataFrame:
-        return self._by_recording("gaps") if "gaps" in self.manifest else gap_table([])
+        return (
+            pd.concat(self._by_recording("gaps"), ignore_index=True)
+            if "gaps" in self.manifest
+            else gap_table([])
+        )
 
-    def _by_recording(self, name: str) -> pd.DataFrame:
-        """A stored table, with the rows that its recordings have now: the user may have sorted them."""
-        table = self._stored(name)
-        keys = table.pop("key").astype("category").cat
-        rows = _positions(recording_keys(self._recordings), keys.categories)[keys.codes]
-        return table.assign(recording=rows)[rows >= 0].reset_index(drop=True)
+    def _by_recording(
+        self, name: str, columns: list[str] | None = None, chooser: Chooser | None = None
+    ) -> list[pd.DataFrame]:
+        """A stored table in parts, with the rows that its recordings have now: they may have been sorted."""
+        known, parts = pa.array(recording_keys(self._recordings), pa.large_string()), []
+        with self._stored(name) as path, path.open("rb") as file:
+            stored = parquet.ParquetFile(file, read_dictionary=["key"])
+            for group in range(stored.num_row_groups):
+                table = stored.read_row_group(group, columns and [*columns, "key"], use_threads=False)
+                keys = table["key"].combine_chunks()
+                rows = _positions(known, keys.dictionary.cast(known.type))[keys.indices.to_numpy()]
+                part = table.drop_columns("key").to_pandas().assign(recording=rows)
+                parts.append(part[(rows >= 0) & (chooser(part) if chooser else True)])
+        return parts
 
-    def _stored(self, name: str) -> pd.DataFrame:
-        path = self.root / STATE_FOLDER / "tables" / self.manifest[name]
+    @contextmanager
+    def _stored(self, name: str) -> Iterator[Path]:
         try:
-            return pd.read_parquet(path)
+            yield self.root / STATE_FOLDER / "tables" / self.manifest[name]
         except (OSError, pa.ArrowInvalid) as error:
             raise InputError(
                 f"Cannot read the {name} of {self.root} ({first_line(error)}). Copy the whole folder, with "
@@ -233,14 +263,16 @@ def _positions(known: Any, wanted: Any) -> np.ndarray:
     return compute.index_in(wanted, known).fill_null(-1).to_numpy()
 
 
-def _joined(detections: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
-    """Both tables, with text still categorical."""
-    detections = detections.drop(columns="file")
-    for name in detections.select_dtypes("category"):
-        theirs = candidates.get(name, pd.Series("", candidates.index)).astype("category")
-        every = pd.Index(list(dict.fromkeys([*detections[name].cat.categories, *theirs.cat.categories])))
-        detections[name] = detections[name].cat.set_categories(every)
-        candidates[name] = theirs.cat.set_categories(every)
-    joined = pd.concat([detections, candidates], ignore_index=True)
-    joined.insert(0, "file", 0)
-    return joined
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """One table with the columns of the first, and with text still categorical."""
+    columns = {}
+    for name, kind in tables[0].dtypes.items():
+        if isinstance(kind, pd.CategoricalDtype):
+            parts = [table.pop(name) if name in table else pd.Series("", table.index) for table in tables]
+            parts = [part.astype("category") for part in parts]
+            every = pd.Index(list(dict.fromkeys(text for part in parts for text in part.cat.categories)))
+            parts = [part.cat.set_categories(every) for part in parts]
+        else:
+            parts = [table.pop(name) if name in table else pd.Series(np.nan, table.index) for table in tables]
+        columns[name] = pd.concat(parts, ignore_index=True)  # Each column is freed as it is joined.
+    return pd.DataFrame(columns, copy=False)

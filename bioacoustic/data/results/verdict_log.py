@@ -43,6 +43,8 @@ class Log:
         self.path = path
         self.revisions: list[dict[str, Any]] = []
         self.state: State = {}
+        self.withdrawn = self.kept = 0
+        """The verdicts whose rows `edits` missed: those that it took as deleted, and the others."""
         self._entries = 0
         try:
             lines = path.read_bytes().splitlines()
@@ -106,10 +108,23 @@ class Log:
             for key, row in rows.items()
             if not _same(row, saved.get(key)) and not _same(row, self.state.get(key))
         ]
-        if not table.may_be_cut_short and len(table.revisions) == 1:
-            deleted = [row for key, row in opened.items() if key not in rows and self.state.get(key) is row]
-            changed += [row | {REMOVED: True} for row in deleted]
+        missing = [row for key, row in opened.items() if key not in rows and self.state.get(key) is row]
+        verdicts = sum("verdict" in row for row in missing)
+        if _is_whole(table, list(rows), list(opened)):
+            changed += [row | {REMOVED: True} for row in missing]
+            self.withdrawn = verdicts
+        else:
+            self.kept = verdicts
         return new_revision(changed, origin) if changed else None
+
+
+def _is_whole(table: Table, rows: list[Key], written: list[Key]) -> bool:
+    """Whether the rows are in their order and the last is there. Otherwise the save may have been cut short."""
+    if table.may_be_cut_short or len(table.revisions) != 1 or not written:
+        return False
+    place = {key: number for number, key in enumerate(written)}
+    places = [place[key] for key in rows if key in place]
+    return places == sorted(places) and places[-1:] == [len(written) - 1]
 
 
 def _put(state: State, row: Row) -> None:

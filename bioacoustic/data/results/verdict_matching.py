@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bioacoustic.data.readers.names import caseless
+from bioacoustic.data.results.folder import EXCERPTS
 from bioacoustic.data.results.verdict_table import VERDICTS, base_name
 
 _SAME_SECONDS = 5e-4
@@ -36,6 +37,25 @@ def with_recordings(verdicts: pd.DataFrame, recordings: pd.DataFrame) -> pd.Data
     verdicts.loc[found >= 0, "file"] = recordings["file"].iloc[found[found >= 0]].to_numpy(object)
     again = verdicts.duplicated(["recording", "start", "end", "label"], keep="last") & (found >= 0)
     return verdicts[~again].reset_index(drop=True)
+
+
+def checksums_here(others: pd.DataFrame, recordings: pd.DataFrame) -> dict[str, str]:
+    """The checksum among `recordings` of each of `others` that is the same file, searched on another channel.
+
+    One of the two must be the mean. Two single channels may hold different sounds.
+    """
+    found: dict[str, str] = {}
+    for column in ("stamp", EXCERPTS):
+        if column in others and column in recordings:
+            columns = [column, "file", "channel", "checksum"]
+            pairs = others.loc[others[column] != "", columns].merge(recordings[columns], on=column)
+            same_name = pairs["file_x"].map(base_name) == pairs["file_y"].map(base_name)
+            pairs = pairs[same_name & (pairs[["channel_x", "channel_y"]] == "mean").any(axis=1)]
+            pairs = pairs.drop_duplicates(["checksum_x", "checksum_y"]).drop_duplicates(
+                "checksum_x", keep=False
+            )
+            found |= zip(pairs["checksum_x"], pairs["checksum_y"], strict=True)
+    return found
 
 
 def matched_verdicts(detections: pd.DataFrame, verdicts: pd.DataFrame) -> np.ndarray:

@@ -10,20 +10,21 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from bioacoustic.data.results.folder import Results
+from bioacoustic.data.results.folder import Results, open_results
 from bioacoustic.data.results.verdict_log import REMOVED, Log, State, key_of, new_revision
-from bioacoustic.data.results.verdict_matching import matched_verdicts, said, with_recordings
+from bioacoustic.data.results.verdict_matching import checksums_here, matched_verdicts, said, with_recordings
 from bioacoustic.data.results.verdict_table import (
     COLUMNS,
     NUMBERS,
     VERDICTS,
     Row,
+    base_name,
     faults,
     filled,
     plain,
     read_table,
 )
-from bioacoustic.errors import InputError
+from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.outputs import STATE_FOLDER
 from bioacoustic.storage import csv_text, write_bytes
 
@@ -34,18 +35,23 @@ CHOSEN = ("best", "uncertain", "random", "history", "drawn", "")
 _LOCK_SECONDS = 30
 
 
-def read_verdicts(source: str | Path | Results, edits: bool = True) -> pd.DataFrame:
+def read_verdicts(
+    source: str | Path | Results, edits: bool = True, notes: list[str] | None = None
+) -> pd.DataFrame:
     """The current verdict for each `file`, `start`, `end` and `label`, the latest last.
 
     `call_start`, `call_end`, `freq_min` and `freq_max` are the box as corrected. `score` and `chosen` say how the
     sound came to be heard. Given a `Results` in place of its folder, each row also has its `recording` (-1 if it is
     not among them) and that recording's present `file`. Prefer this: two cards can share a file's name.
     Without `edits`, what has been typed into `verdicts.csv` since it was last written is left out.
+    `notes` is told what became of rows that the file has lost since then.
     """
     root = source.root if isinstance(source, Results) else Path(source)
     content = _content(root / TABLE) if edits else b""  # First: the log is never behind the table.
     log = Log(root / LOG)
     _take_edits(log, root / TABLE, content)
+    if notes is not None:
+        notes += _missing_row_notes(log)
     rows = [row for row in log.state.values() if "verdict" in row]
     verdicts = pd.DataFrame(rows, columns=list(COLUMNS)).astype(dict.fromkeys(NUMBERS, float))
     verdicts = verdicts.fillna({"call_start": verdicts["start"], "call_end": verdicts["end"]})
@@ -65,7 +71,30 @@ def in_results(verdicts: pd.DataFrame, results: Results) -> pd.DataFrame:
     if typed := set(verdicts["label"]) - set(classes):
         known = {plain(name): name for name in classes}
         verdicts = verdicts.replace({"label": {name: known.get(plain(name), name) for name in typed}})
-    return with_recordings(verdicts, results.recordings())
+    recordings, checksums = results.recordings(), verdicts["checksum"]
+    for path in results.others:
+        if (
+            elsewhere := set(checksums)
+            - {""}
+            - set(recordings["checksum"][recordings["checksum"].isin(checksums)])
+        ):
+            with suppress(InputError):  # Their verdicts then have no recording, which callers report.
+                others = open_results(path).recordings()
+                known = checksums_here(others[others["checksum"].isin(elsewhere)], recordings)
+                checksums = checksums.map(known).fillna(checksums).astype(object)
+    return with_recordings(verdicts.assign(checksum=checksums), recordings)
+
+
+def unused_notes(verdicts: pd.DataFrame) -> list[str]:
+    """About the verdicts that have no `recording`."""
+    files = verdicts["file"][verdicts["recording"] < 0]
+    if files.empty:
+        return []
+    names = listing(files.map(base_name).unique(), 3)
+    return [
+        f"{counted(len(files), 'verdict is', 'verdicts are')} kept but not used: these results lack the "
+        f"recording, or several fit its name ({names})."
+    ]
 
 
 def add_verdicts(root: str | Path, rows: pd.DataFrame | Iterable[Mapping[str, Any]]) -> str:
@@ -132,6 +161,21 @@ def _take_edits(log: Log, path: Path, content: bytes) -> None:
         return
     if edits := log.edits(read_table(path, content)):
         log.apply(edits)
+
+
+def _missing_row_notes(log: Log) -> list[str]:
+    notes = []
+    if log.withdrawn:
+        notes.append(
+            f"Rows were deleted from {TABLE}, which withdrew {counted(log.withdrawn, 'verdict')}. If that was not "
+            "meant, undo it in the spreadsheet and save again."
+        )
+    if log.kept:
+        notes.append(
+            f"{TABLE} lacks the rows of {counted(log.kept, 'verdict')}. Its save may have been cut short, so they "
+            "still count, and review writes them back. To withdraw a verdict, empty its cell."
+        )
+    return notes
 
 
 def _checked(rows: pd.DataFrame | Iterable[Mapping[str, Any]]) -> list[Row]:

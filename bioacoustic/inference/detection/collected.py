@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bioacoustic.data.results.folder import RECORDING_COLUMNS
+from bioacoustic.data.results.folder import EXCERPTS, RECORDING_COLUMNS
 from bioacoustic.data.results.large_csv import categorical, path_text
 from bioacoustic.data.results.sites import apply_sites
 from bioacoustic.data.results.timeline import gap_table
@@ -75,7 +75,7 @@ def collect(
     if (incomplete := candidates["score"] < least[candidates["label"].cat.codes]).any():
         candidates = candidates[~incomplete]  # Other recordings did not store such scores.
     return Collected(
-        placed[list(RECORDING_COLUMNS)],
+        placed[[*RECORDING_COLUMNS, *([EXCERPTS] if (placed[EXCERPTS] != "").any() else [])]],
         found.table(common_names),
         candidates,
         gap_table(gaps),
@@ -97,6 +97,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "utc_offset": np.nan if offset is None else offset.total_seconds() / 3600,
         "time_source": origin.time_source,
         "path": path_text(entry.absolute if ".." not in entry.absolute else full_path(Path(entry.absolute))),
+        EXCERPTS: "",
         "clock": origin.clock,
         "current": entry.current,
     }
@@ -114,6 +115,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "fault": "; ".join(fault for fault, has in faults.items() if has),
         "checksum": result.audio,
         "stamp": result.stamp,
+        EXCERPTS: result.excerpts,
     }
 
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from bioacoustic import console
+from bioacoustic.audio.checksum import excerpt_checksum
 from bioacoustic.audio.decode import AudioInfo, probe, read
 from bioacoustic.errors import InputError, listing
 from bioacoustic.inference.birdnet.model import BirdNetModel
@@ -62,6 +63,7 @@ class Job:
         try:
             info, stamp = probe(self.recording, self.scan.channel), file_stamp(self.recording)
             opening, _ = read(self.recording, 0, _OPENING_FRAMES / info.sample_rate, info.channel)
+            excerpts = excerpt_checksum(self.recording) if info.channels > 1 else ""
             with console.progress(f"Seconds of {self.recording.name}", round(info.seconds)) as bar:
                 hits = search_of(model)(model, self.recording, scan, bar.advance)
         except InputError as error:
@@ -69,6 +71,7 @@ class Job:
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
         result = searched(hits, scan.threshold_of, info, stamp, zlib.crc32(opening.data))
+        result = replace(result, excerpts=excerpts)
         saved = vars(result) | {"info": vars(info)}
         write_text(
             self._saved, json.dumps({"key": digest(_VERSION, saved), "week": self.week, "result": saved})

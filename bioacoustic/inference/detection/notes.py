@@ -1,5 +1,6 @@
 """What the user is told about sites, times, copies and earlier runs."""
 
+import os
 from pathlib import Path
 
 from bioacoustic.data.results.zones import time_zone, zone_offsets
@@ -39,6 +40,23 @@ def survey_notes(tables: Collected, copies: list[str], has_table: bool) -> list[
                 "utc_offset in recordings.csv, and if need be give the clock's fixed offset, as in --timezone UTC+1."
             )
     return notes
+
+
+def card_notes(tables: Collected) -> list[str]:
+    """Cards that are searched at one mount point all have its name as their site."""
+    recordings = tables.recordings.assign(folder=tables.recordings["path"].map(os.path.dirname))
+    now, earlier = (
+        recordings.loc[rows, ["site", "folder", "path"]] for rows in (tables.current, ~tables.current)
+    )
+    shared = earlier.merge(now[["site", "folder"]].drop_duplicates()).drop_duplicates("site")
+    paths = set(now["path"])
+    replaced = [site for site, _, path in shared.to_numpy() if path in paths or not os.path.lexists(path)]
+    if not replaced:
+        return []
+    return [
+        f"Another card was searched in the same folder, and both count as the site {listing(replaced, 3)}. If "
+        "they are from different places, run this again for each card with --site NAME."
+    ]
 
 
 def earlier_notes(tables: Collected, table: Path) -> list[str]:

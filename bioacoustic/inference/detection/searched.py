@@ -32,6 +32,8 @@ class Searched:
     floor: float = 1.0
     raised_floors: dict[str, float] = field(default_factory=dict)
     """For each class that had too many candidates."""
+    excerpts: str = ""
+    """The `excerpt_checksum` of a file with several channels."""
 
     @property
     def columns(self) -> dict[str, list[Any]]:

@@ -50,7 +50,7 @@ class Survey:
     time_pattern: str | None = None
     timezone: str = ""
     named_sites: dict[Path, str] = field(default_factory=dict)
-    """From a level or a pattern."""
+    """From a name, a level or a pattern."""
     sites: pd.DataFrame | None = None
 
     @classmethod
@@ -63,10 +63,13 @@ class Survey:
         site_level: int | None = None,
         site_pattern: str | None = None,
         sites: str | Path | None = None,
+        site: str | None = None,
     ) -> "Survey":
         """List the recordings, and refuse options that do not fit them."""
-        if site_level is not None and site_pattern is not None:
-            raise InputError("Give --site-level or --site-pattern, not both.")
+        if sum(option is not None for option in (site, site_level, site_pattern)) > 1:
+            raise InputError("Give only one of --site, --site-level and --site-pattern.")
+        if site is not None and not clean(site):
+            raise InputError("--site needs a name.")
         if site_level is not None and site_level < 0:
             raise InputError(f"--site-level must be 0 or more, not {site_level}.")
         zone = "" if timezone is None else str(time_zone(timezone))
@@ -79,7 +82,9 @@ class Survey:
                     f"--time-pattern '{time_pattern}' fits no recording, such as {recordings[0]}."
                 )
         named: list[str] = []
-        if site_pattern is not None:
+        if site is not None:
+            named = [clean(site)] * len(recordings)
+        elif site_pattern is not None:
             named = by_pattern([path.name for path in recordings], site_pattern, "--site-pattern")
         elif site_level == 0:
             named = [clean(root.name) or "site"] * len(recordings)

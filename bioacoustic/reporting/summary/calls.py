@@ -8,7 +8,8 @@ import pandas as pd
 
 from bioacoustic.data.results.effort import NOT_SURVEYED, Effort
 from bioacoustic.data.results.folder import Results
-from bioacoustic.data.results.verdicts import drawn_calls, read_verdicts, verdicts_of
+from bioacoustic.data.results.verdicts import drawn_calls, read_verdicts, unused_notes, verdicts_of
+from bioacoustic.errors import listing
 from bioacoustic.reporting.summary.rules import MODEL, Rule
 from bioacoustic.reviewing.estimates import PrecisionEstimate
 
@@ -75,16 +76,29 @@ class Calls:
 def read_calls(
     results: Results, effort: Effort, rules: Mapping[str, Rule], estimates: Mapping[str, PrecisionEstimate]
 ) -> tuple[dict[str, Calls], list[str]]:
-    """The calls of each class that has a rule, and the labels of calls that were not searched for."""
-    stored = results.about["thresholds"]
-    lower = any(stored[label] is not None and rule.threshold < stored[label] for label, rule in rules.items())
-    detections = results.detections(below_threshold=lower, brief=True)
-    verdicts = read_verdicts(results)
+    """The calls of each class that has a rule, and notes about the calls and verdicts that are not among them."""
+    notes: list[str] = []
+    verdicts = read_verdicts(results, notes=notes)
+    notes += unused_notes(verdicts)
     verdicts = verdicts[verdicts["recording"] >= 0]
+    thresholds = pd.Series(
+        {label: rule.threshold for label, rule in rules.items() if rule.source != MODEL}, dtype=float
+    )
+
+    def needed(candidates: pd.DataFrame) -> pd.Series:
+        # A verdict on a weak candidate must stay with it, and not pass to a detection beside it.
+        reached = candidates["score"] >= candidates["label"].map(thresholds).astype(float)
+        return reached | candidates["recording"].isin(verdicts["recording"])
+
+    detections = results.detections(needed, brief=True)
     said = verdicts_of(detections, verdicts).cat.set_categories(_SAID).cat.codes.to_numpy()
     added = drawn_calls(verdicts, detections)
     labels = pd.Index(list(rules), object)
-    unsearched = sorted({*detections["label"].cat.categories, *added["label"]} - set(stored))
+    if unsearched := sorted(
+        {*detections["label"].cat.categories, *added["label"]} - set(results.about["thresholds"])
+    ):
+        notes.append(f"Not searched for, so these have no tables: {listing(unsearched, 5)}.")
+    reported = np.append(detections.pop("reported"), np.zeros(len(added), bool))
 
     def column(name: str) -> np.ndarray:
         own = detections.pop(name).to_numpy()
@@ -105,10 +119,10 @@ def read_calls(
     for place, (name, rule) in enumerate(rules.items()):
         rows = order[edges[place] : edges[place + 1]]
         # `detections.csv` has rounded scores, and all of its rows reach the model's threshold.
-        reached = score[rows] >= (-np.inf if rule.source == MODEL and not lower else rule.threshold)
+        reached = reported[rows] if rule.source == MODEL else score[rows] >= rule.threshold
         kept = reached | (said[rows] == _YES)
         scores, rows = np.where(reached, score[rows], np.nan)[kept], rows[kept]
         calls[name] = Calls(
             rule, estimates.get(name), recording[rows], hour[rows], repeated[rows], scores, said[rows]
         )
-    return calls, unsearched
+    return calls, notes

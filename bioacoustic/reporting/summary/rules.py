@@ -1,17 +1,18 @@
 """Which classes are summarized, and which of their detections count as calls."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 
-from bioacoustic.data.readers.names import caseless
 from bioacoustic.data.results.folder import Results
-from bioacoustic.errors import InputError, suggest
+from bioacoustic.data.results.thresholds import (
+    Thresholds,
+    check_stored,
+    class_named,
+    given_thresholds,
+    or_lowest,
+)
+from bioacoustic.errors import InputError
 from bioacoustic.reviewing.estimates import FEWEST_VERDICTS, PrecisionEstimate
-
-Thresholds = float | Mapping[str, float] | Iterable[str | float]
-"""One for all classes, one for each class named, or words such as `0.5` and `owl=0.8`."""
 
 MODEL, GIVEN, PRECISION = "model", "given", "precision"
 UNREACHED, UNCHECKED_SEARCH = "precision not reached", "search"
@@ -37,10 +38,10 @@ def class_rules(
 ) -> dict[str, Rule]:
     """A class's own threshold comes first, then the measured precision, then one for all, then the model's."""
     source = UNCHECKED_SEARCH if results.about["kind"] == "search" else MODEL
-    rules = {label: Rule(_or_lowest(value), source) for label, value in results.about["thresholds"].items()}
+    rules = {label: Rule(or_lowest(value), source) for label, value in results.about["thresholds"].items()}
     if classes is not None:
-        rules = {label: rules[label] for label in (_label(results, name, "--class") for name in classes)}
-    for_all, own = _given(results, threshold)
+        rules = {label: rules[label] for label in (class_named(results, name, "--class") for name in classes)}
+    for_all, own = given_thresholds(results, threshold)
     if for_all is not None:
         rules = dict.fromkeys(rules, Rule(for_all, GIVEN))
     if precision is not None:
@@ -56,55 +57,11 @@ def class_rules(
             )
     rules |= {label: Rule(value, GIVEN) for label, value in own.items() if label in rules}
     for label, rule in rules.items():
-        floor = _or_lowest(results.about["floors"].get(label))
-        if rule.source == GIVEN and rule.threshold < floor:
-            raise InputError(
-                f"The results hold no score of {label} below {floor:g}, so --threshold {rule.threshold:g} would "
-                f"miss calls. Give {floor:g} or more, or run `detect` with that --threshold."
-            )
+        if rule.source == GIVEN:
+            check_stored(results, label, rule.threshold)
     return rules
 
 
 def check_precision(precision: float | None) -> None:
     if precision is not None and not 0 < precision <= 1:
         raise InputError(f"--precision is {precision:g}. Give a share above 0 and up to 1, such as 0.9.")
-
-
-def _or_lowest(score: float | None) -> float:
-    return -math.inf if score is None else float(score)
-
-
-def _given(results: Results, threshold: Thresholds | None) -> tuple[float | None, dict[str, float]]:
-    if isinstance(threshold, Mapping):
-        words = [f"{name}={value}" for name, value in threshold.items()]
-    elif isinstance(threshold, Iterable) and not isinstance(threshold, str | Real):
-        words = [str(word) for word in threshold]
-    else:
-        words = [] if threshold is None else [str(threshold)]
-    for_all, own = None, {}
-    for word in words:
-        name, _, number = word.rpartition("=")
-        try:
-            value = float(number)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value) or (value > 1 and results.about["kind"] == "detect"):
-            raise InputError(
-                f"--threshold is '{word}'. Give a score such as 0.8, or CLASS=0.8 for one class."
-            )
-        if name:
-            own[_label(results, name, "--threshold")] = value
-        else:
-            for_all = value
-    return for_all, own
-
-
-def _label(results: Results, name: str, option: str) -> str:
-    """The class with this label or common name."""
-    labels, common = results.about["thresholds"], results.about["common_names"]
-    if name in labels:
-        return name
-    known = {caseless(spelling): label for label in labels for spelling in (common.get(label, label), label)}
-    if (key := caseless(name.strip())) not in known:
-        raise InputError(f"{option}: the results have no class '{name}'. {suggest(name, known)}")
-    return known[key]

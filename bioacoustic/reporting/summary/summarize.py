@@ -12,13 +12,14 @@ from bioacoustic import console
 from bioacoustic.data.results.effort import measure_effort
 from bioacoustic.data.results.folder import Results, open_results
 from bioacoustic.data.results.occasions import DAY_START, OCCASION, Calendar
+from bioacoustic.data.results.thresholds import Thresholds
 from bioacoustic.errors import InputError, counted, suggest
 from bioacoustic.interrupts import interruptible
 from bioacoustic.memory import return_freed_memory
 from bioacoustic.reporting.summary import files, tables, wording
 from bioacoustic.reporting.summary.calls import read_calls
 from bioacoustic.reporting.summary.page import class_rows, plotted_labels, summary_page
-from bioacoustic.reporting.summary.rules import Thresholds, check_precision, class_rules
+from bioacoustic.reporting.summary.rules import check_precision, class_rules
 from bioacoustic.reporting.summary.survey import NOT_KNOWN, Survey
 from bioacoustic.reviewing.estimates import precision_estimates
 
@@ -119,12 +120,12 @@ def summarize(
     rules = class_rules(
         results, [classes] if isinstance(classes, str) else classes, threshold, precision, estimates
     )
-    calls, unsearched = read_calls(results, effort, rules, estimates)
+    calls, notes = read_calls(results, effort, rules, estimates)
     if classes is None and len(calls) > MOST_CLASSES_UNDETECTED:
         calls = {label: found for label, found in calls.items() if len(found.hour)}
     _return_memory()
     survey = Survey(results, effort, calendar, calls, confirmed)
-    return _write(survey, files.SummaryFolder(_place(results, out)), unsearched, precision)
+    return _write(survey, files.SummaryFolder(_place(results, out)), notes, precision)
 
 
 def _return_memory() -> None:
@@ -140,7 +141,7 @@ def _place(results: Results, out: str | Path | None) -> Path:
 
 
 def _write(
-    survey: Survey, folder: files.SummaryFolder, unsearched: list[str], precision: float | None
+    survey: Survey, folder: files.SummaryFolder, call_notes: list[str], precision: float | None
 ) -> Summary:
     sites, classes = tables.site_table(survey), tables.class_table(survey)
     days, left_out = tables.day_table(survey), tables.left_out_table(survey)
@@ -171,7 +172,7 @@ def _write(
     }.items():
         folder.add(name, files.table_csv(parts))
 
-    notes = wording.notes(survey, classes, left_out, unsearched, precision)
+    notes = wording.notes(survey, classes, left_out, precision) + call_notes
     methods = wording.methods(survey, classes, precision)
     file_names = {name: path.name for name, path in folder.written.items()}
     page = summary_page(survey, sites, classes, days, notes, methods, file_names)

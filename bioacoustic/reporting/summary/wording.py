@@ -38,12 +38,9 @@ def notes(
     survey: Survey,
     classes: pd.DataFrame,
     left_out: pd.DataFrame,
-    unsearched: list[str],
     precision: float | None,
 ) -> list[str]:
     found = [*_left_out_notes(left_out), *_site_notes(survey), *_class_notes(survey, classes, precision)]
-    if unsearched:
-        found.append(f"Not searched for, so these have no tables: {listing(unsearched, _MOST_NAMED)}.")
     for name, grouping in (("daily.csv", survey.by_day), ("hourly.csv", survey.by_hour)):
         if (fitting := len(survey.labels_that_fit(grouping))) < len(survey.labels):
             found.append(
@@ -104,7 +101,6 @@ def _site_notes(survey: Survey) -> list[str]:
 def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None) -> list[str]:
     source, unheard = classes["threshold_from"], classes["occasions_unheard"]
     measured = np.array([bool(survey.calls[label].estimate) for label in classes["label"]], bool)
-    lowered = classes["threshold"] < classes["label"].map(survey.results.about["thresholds"]).astype(float)
     cases = {
         "A search has no threshold, so only confirmed calls of {} count. With --precision or --threshold, "
         "others do too.": source == rules.UNCHECKED_SEARCH,
@@ -113,12 +109,14 @@ def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None)
         ),
         "--precision needs a random sample, and does not apply to {}.": ~measured & (precision is not None),
         f"The histories of {{}} have NA in {counted(unheard.sum(), 'cell')} whose detections nobody has heard. "
-        "To fill them, run review with the same --sites, --occasion and --day-start.": unheard > 0,
-        "review shows no detection below the threshold of detect. For {}, run detect with the lower one.": (
-            lowered & (unheard > 0)
-        ),
+        "To fill them, run review with the same --sites, --occasion, --day-start and --threshold.": unheard
+        > 0,
     }
-    return _naming(cases, classes["label"])
+    found = _naming(cases, classes["label"])
+    if len(chosen := classes[(source == rules.PRECISION) & (unheard > 0)]):
+        words = (f'--threshold "{row.label}={row.threshold}"' for row in chosen.itertuples())
+        found.append(f"In place of --precision, give review {' '.join(words)}.")
+    return found
 
 
 def _naming(cases: dict[str, Any], names: pd.Series) -> list[str]:

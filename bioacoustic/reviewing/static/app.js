@@ -17,7 +17,7 @@ const ENDS = {
   best: ["Every detection has a verdict", "Choose another class, or fit a detector."],
   uncertain: ["Every detection has a verdict", "Choose another class, or fit a detector."],
   random: ["Every detection has a verdict", "Precision is now known exactly."],
-  history: ["The history is filled", "Each site and occasion has a confirmed call, or no detection left. Run `bioacoustic summarize`."],
+  history: ["The history is filled", "Each site and occasion has a confirmed call, or no detection left. Run `bioacoustic summarize --confirmed`."],
   checked: ["No verdicts yet", "What you answer for this class is listed here, where you can change it."],
 };
 let [state, queue, numbered] = [null, null, []];

@@ -69,7 +69,7 @@ def test_a_spreadsheet_that_was_open_all_along_adds_its_edits_and_loses_nothing(
     sheet.loc[1, ["verdict", "note"]] = "N", "a cricket"
     sheet.loc[9, ["file", "start", "end", "label", "verdict"]] = "a.wav", 8, 9, "bat", "y"
     save(tmp_path, sheet.drop(index=3)[::-1], **options)
-    expected = {1.2341: "yes", 1.2349: "no", 3.5678: "unsure", 5: "yes", 8: "yes"}
+    expected = {1.2341: "yes", 1.2349: "no", 3.5678: "unsure", 4.5678: "yes", 5: "yes", 8: "yes"}
     assert said(tmp_path) == expected
 
     add_verdicts(tmp_path, [row(8, "no", end=9)])
@@ -78,7 +78,8 @@ def test_a_spreadsheet_that_was_open_all_along_adds_its_edits_and_loses_nothing(
         0.12345,
     ]
     sheet.loc[1, "verdict"] = "yes"
-    save(tmp_path, sheet.drop(index=3), **options)
+    save(tmp_path, sheet.drop(index=0), **options)
+    del expected[1.2341]
     assert said(tmp_path) == expected | {1.2349: "yes", 8: "no"}
 
 
@@ -113,12 +114,29 @@ def test_a_table_of_only_five_columns_changes_verdicts_and_removes_none(tmp_path
 def test_a_save_that_was_cut_short_removes_nothing(tmp_path):
     add_verdicts(tmp_path, [row(1), row(2), row(3)])
     whole = (tmp_path / TABLE).read_bytes()
-    for length in range(0, len(whole), 3):
+    line_ends = [place + 1 for place, byte in enumerate(whole) if byte == ord("\n")]
+    for length in (*range(0, len(whole), 3), *line_ends):
         (tmp_path / TABLE).write_bytes(whole[:length])
-        if whole[:length].endswith(b"\n"):
-            continue  # The same as deleting the last rows.
         add_verdicts(tmp_path, [])
         assert len(read_verdicts(tmp_path, edits=False)) == 3, whole[:length]
+
+
+@pytest.mark.parametrize(
+    ("rows", "left", "note"),
+    [
+        ([0, 1], 4, "lacks the rows of 2 verdicts"),
+        ([3, 1], 4, "still count"),
+        ([1, 3], 2, "withdrew 2 verdicts"),
+    ],
+)
+def test_what_became_of_missing_rows_is_said(tmp_path, rows, left, note):
+    add_verdicts(tmp_path, [row(start) for start in range(4)])
+    sheet, notes = opened(tmp_path), []
+    save(tmp_path, sheet.iloc[rows])
+    assert len(read_verdicts(tmp_path, notes=notes)) == left and note in "".join(notes)
+    add_verdicts(tmp_path, [])
+    save(tmp_path, sheet)
+    assert len(read_verdicts(tmp_path)) == 4
 
 
 def test_a_typo_is_named_and_the_table_is_left_alone_until_it_is_mended(tmp_path):

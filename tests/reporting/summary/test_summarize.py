@@ -188,6 +188,26 @@ def test_the_queue_of_review_fills_a_confirmed_history(deployment, write_sites):
     assert [history(summary)[site] for site in ("oak", "pine")] == ["1,NA,NA,0,NA", "0,NA,NA,NA,0"]
 
 
+def test_the_queue_fills_a_history_below_the_models_threshold(deployment, write_sites):
+    session = Session(deployment, Occasions(write_sites(), "1d", threshold=["owl=0.25"]))
+    while items := session.queue("owl", "history", 1)["items"]:
+        say(deployment, (items[0]["file"], items[0]["start"], "owl", "yes"))
+    summary = summarize(deployment, write_sites(), "1d", threshold=0.25, confirmed=True, classes="owl")
+    assert [history(summary)[site] for site in ("oak", "pine")] == ["1,1,NA,NA,1", "0,NA,NA,NA,1"]
+    with pytest.raises(InputError, match="no score of owl below"):
+        Occasions(threshold=0.1).check(session.results)
+
+
+def test_a_verdict_on_a_weak_candidate_stays_with_it(make_results):
+    folder = make_results(
+        [("a/1.wav", "2024-05-01", 0, 60)], [(0, 10, "owl", 0.9)], (), [(0, 10.5, "owl", 0.3)]
+    )
+    say(folder, ("a/1.wav", 10.5, "owl", "no"), ("a/2.wav", 1, "owl", "yes"))
+    summary = summarize(folder)
+    assert summary.classes["calls"].tolist() == [1]
+    assert any("1 verdict is kept but not used" in note and "2.wav" in note for note in summary.notes)
+
+
 @pytest.mark.parametrize(
     ("threshold", "owls", "frogs"),
     [(0.8, 3, 1), ({"OWL": 0.25}, 6, 2), (["0.7", "owl=0.2"], 7, 1), ("frog=0.95", 5, 0)],
