@@ -5,6 +5,7 @@ import tracemalloc
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import crowsetta
 import numpy as np
@@ -27,6 +28,9 @@ from bioacoustic.inference.detection.tables import audacity_text, raven_text
 from bioacoustic.inference.evaluate import evaluate
 from bioacoustic.inference.evaluate_detections import evaluate_detections
 from bioacoustic.models.model import load_model
+from bioacoustic.reporting.summary.summarize import summarize
+from bioacoustic.reviewing.history import Occasions
+from bioacoustic.reviewing.session import Session
 from bioacoustic.training.fit import fit
 
 RATE = 1000
@@ -42,7 +46,7 @@ class LoudnessModel:
     fingerprint: str = "one"
     scored: int = 0
     stop_after: float = np.inf
-    multilabel = False
+    multilabel, data = False, SimpleNamespace(task="presence")
     thresholds = (0.5, 0.5)
     sample_rate, window, hop, band, channel = RATE, RATE, RATE // 4, (50, 450), "first"
 
@@ -537,6 +541,23 @@ def test_verdicts_pass_between_a_channel_and_the_mean_also_after_a_copy(tmp_path
     for channel, expected in (("mean", "no"), (2, "")):
         other = results("new", channel)
         assert verdicts_of(other.detections(), read_verdicts(other)).tolist() == [expected]
+
+
+def test_a_name_that_is_not_utf8_can_be_reviewed_and_summarized(tmp_path, no_plot):
+    try:
+        name = os.fsdecode(b"\xe9tang")
+        (tmp_path / name).mkdir()
+    except (OSError, UnicodeError):
+        pytest.skip("This system allows no such name.")
+    audio = record(tmp_path / "a.wav", 4, [2]).rename(tmp_path / name / f"{name}.wav")
+    detect(LoudnessModel(), audio, tmp_path / "out")
+    session = Session(tmp_path / "out", Occasions())
+    (item,) = session.queue("click", "best", 1)["items"]
+    session.give([item | {"verdict": "yes", "chosen": "best"}])
+    assert session.results.audio_path(0) == audio
+    assert summarize(tmp_path / "out").classes["confirmed"].tolist() == [1]
+    with pytest.raises(InputError, match="not UTF-8"):
+        fit("detector", {"data.path": str(tmp_path / "out")}, tmp_path / "run")
 
 
 def test_a_triggered_file_has_true_times_or_none(tmp_path, no_plot):

@@ -12,6 +12,7 @@ from bioacoustic.data.clips import BACKGROUND, IGNORE
 from bioacoustic.data.readers import columns
 from bioacoustic.data.readers.sheets import find_column
 from bioacoustic.data.results.folder import Results, is_results, open_results
+from bioacoustic.data.results.large_csv import path_text
 from bioacoustic.data.results.moved import find_recording
 from bioacoustic.data.results.verdicts import LOG, TABLE, in_results, read_verdicts
 from bioacoustic.errors import InputError, counted
@@ -91,6 +92,10 @@ def _with_audio(
     for row in verdicts["recording"].unique():
         try:
             paths[row] = str(_audio_path(results, int(row), settings))
+            if (text := path_text(paths[row])) != paths[row]:
+                raise InputError(
+                    f"{text} has a name that is not UTF-8. Rename it and search it again, which keeps its verdicts."
+                )
         except InputError as error:
             problems.append(str(error))
             paths[row] = ""

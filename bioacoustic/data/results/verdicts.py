@@ -81,7 +81,7 @@ def in_results(verdicts: pd.DataFrame, results: Results) -> pd.DataFrame:
             with suppress(InputError):  # Their verdicts then have no recording, which callers report.
                 others = open_results(path).recordings()
                 known = checksums_here(others[others["checksum"].isin(elsewhere)], recordings)
-                checksums = checksums.map(known).fillna(checksums).astype(object)
+                checksums = checksums.replace(known)
     return with_recordings(verdicts.assign(checksum=checksums), recordings)
 
 
