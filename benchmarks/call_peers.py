@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from bench import HERE, Bench, Setting, add_folder_options
-from bioacoustic.data.readers.call_scale import choose_scale_and_band
 
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import Annotations
+from bioacoustic.data.readers.call_scale import choose_scale_and_band
 from bioacoustic.data.readers.recordings import read_recordings
 from bioacoustic.metrics.events import ANY_OVERLAP, HALF_OVERLAP, Counts, Matcher
 

@@ -44,7 +44,7 @@ def reviewed_rows(
 ) -> pd.DataFrame:
     """Rows like those of `read_annotations`, each with its recording's `path` ("" if missing) and `site`."""
     first = open_results(folder)
-    left, parts = read_verdicts(folder), []
+    left, parts = read_verdicts(folder, notes=notes), []
     for results in [first, *map(open_results, first.others)]:
         placed = in_results(left, results)
         parts.append(_with_audio(placed[placed["recording"] >= 0], results, settings, problems))

@@ -162,11 +162,9 @@ class Results:
 
     @cached_property
     def _gaps(self) -> pd.DataFrame:
-        return (
-            pd.concat(self._by_recording("gaps"), ignore_index=True)
-            if "gaps" in self.manifest
-            else gap_table([])
-        )
+        if "gaps" not in self.manifest:
+            return gap_table([])
+        return pd.concat(self._by_recording("gaps"), ignore_index=True)
 
     def _by_recording(
         self, name: str, columns: list[str] | None = None, chooser: Chooser | None = None
@@ -232,8 +230,8 @@ def open_results(path: str | Path) -> Results:
         or any(Path(str(n)).name != n for n in names)
     ):
         raise InputError(f"The results.json in {root} is damaged. {WAY_OUT}")
-    others = tuple(root / str(each.get("detections")) for each in manifests if each is not chosen)
-    return Results(root, chosen, others)
+    others = (root / str(each.get("detections")) for each in manifests if each is not chosen)
+    return Results(root, chosen, tuple(filter(Path.exists, others)))
 
 
 def is_results(path: str | Path) -> bool:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bioacoustic.data.results.verdict_rounding import restored_rows
+from bioacoustic.data.results.verdict_rounding import entry_of, restored_rows
 from bioacoustic.data.results.verdict_table import Row, Table, base_name
 from bioacoustic.errors import InputError
 
@@ -109,19 +109,21 @@ class Log:
             if not _same(row, saved.get(key)) and not _same(row, self.state.get(key))
         ]
         missing = [row for key, row in opened.items() if key not in rows and self.state.get(key) is row]
-        verdicts = sum("verdict" in row for row in missing)
-        if _is_whole(table, list(rows), list(opened)):
-            changed += [row | {REMOVED: True} for row in missing]
-            self.withdrawn = verdicts
-        else:
-            self.kept = verdicts
+        if not table.may_be_cut_short and len(table.revisions) == 1:
+            # A row whose class or times were changed still has its entry, and replaces the one that it was.
+            entries = set(map(entry_of, table.rows))
+            changed += [row | {REMOVED: True} for row in missing if row["entry"] in entries]
+            missing = [row for row in missing if row["entry"] not in entries]
+            written = [key for key, row in opened.items() if key in rows or row["entry"] not in entries]
+            if _is_whole(list(rows), written):
+                changed += [row | {REMOVED: True} for row in missing]
+                self.withdrawn, missing = sum("verdict" in row for row in missing), []
+        self.kept = sum("verdict" in row for row in missing)
         return new_revision(changed, origin) if changed else None
 
 
-def _is_whole(table: Table, rows: list[Key], written: list[Key]) -> bool:
+def _is_whole(rows: list[Key], written: list[Key]) -> bool:
     """Whether the rows are in their order and the last is there. Otherwise the save may have been cut short."""
-    if table.may_be_cut_short or len(table.revisions) != 1 or not written:
-        return False
     place = {key: number for number, key in enumerate(written)}
     places = [place[key] for key in rows if key in place]
     return places == sorted(places) and places[-1:] == [len(written) - 1]

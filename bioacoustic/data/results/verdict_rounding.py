@@ -17,7 +17,7 @@ def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Ro
         by_second[_names(row), round(row.get("start", 0))][sound] = row
 
     def original(typed: Row) -> Row | None:
-        if row := by_entry.get(typed.get("entry", "").replace(",", ".").partition(".")[0]):
+        if row := by_entry.get(entry_of(typed)):
             return row
         second = round(typed.get("start", 0))
         near = (by_second.get((_names(typed), second + step), {}) for step in (-1, 0, 1))
@@ -34,6 +34,11 @@ def restored_rows(table: Table, known: list[Row], written: list[Row]) -> list[Ro
         if earlier := original(last):
             rows[-1] = earlier | {"verdict": last["verdict"]}
     return rows
+
+
+def entry_of(typed: Row) -> str:
+    """The row's `entry`, without any decimals that a spreadsheet gave it."""
+    return typed.get("entry", "").replace(",", ".").partition(".")[0]
 
 
 def _names(row: Row) -> tuple[str, str]:

@@ -114,7 +114,9 @@ def _class_notes(survey: Survey, classes: pd.DataFrame, precision: float | None)
     }
     found = _naming(cases, classes["label"])
     if len(chosen := classes[(source == rules.PRECISION) & (unheard > 0)]):
-        words = (f'--threshold "{row.label}={row.threshold}"' for row in chosen.itertuples())
+        floors = chosen["label"].map(survey.results.about["floors"]).astype(float)
+        scores = zip(chosen["label"], np.fmax(chosen["threshold"], floors), strict=True)
+        words = (f'--threshold "{label}={score}"' for label, score in scores)
         found.append(f"In place of --precision, give review {' '.join(words)}.")
     return found
 

@@ -139,6 +139,12 @@ def test_what_became_of_missing_rows_is_said(tmp_path, rows, left, note):
     assert len(read_verdicts(tmp_path)) == 4
 
 
+def test_a_row_given_another_class_replaces_the_old_one_in_a_sorted_table(tmp_path):
+    add_verdicts(tmp_path, [row(1), row(2)])
+    save(tmp_path, opened(tmp_path).assign(label=["bat", "moth"])[::-1])
+    assert read_verdicts(tmp_path)["label"].tolist() == ["bat", "moth"]
+
+
 def test_a_typo_is_named_and_the_table_is_left_alone_until_it_is_mended(tmp_path):
     add_verdicts(tmp_path, [row(1)])
     sheet = opened(tmp_path)
