@@ -56,7 +56,8 @@ class ClipSet:
       sampled background, and 0 for a window that holds part of a call and is neither trained on nor scored;
     - `window` and `hop`, when detecting: the settings that it was cut with;
     - `stretch`, when detecting in one recording: present if its groups are stretches of that recording;
-    - `before`, `after` and `seconds`, for a call detector: the window's margins, and its share of the judged time.
+    - `before`, `after`, `seconds` and `call_seconds`, for a call detector: the window's margins, its share of the
+      judged time, and the setting that it was cut with.
     """
 
     table: pd.DataFrame

@@ -59,6 +59,10 @@ class ClipReader:
     def key(self, row: int) -> str:
         """A cache key for the row's audio. It changes with the file's content, and not with the file's name."""
         path, start, end = self.spans[row]
+        return digest(self.content(path), start, end, self.channel)
+
+    def content(self, path: str) -> str:
+        """A digest of a file's bytes."""
         # Windows of one long file arrive together, and must not each hash it.
         with self._file_locks.setdefault(path, threading.Lock()):
             if path not in self._digests:
@@ -66,7 +70,7 @@ class ClipReader:
                     self._digests[path] = file_digest(Path(path))
                 except OSError as error:
                     raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-        return digest(self._digests[path], start, end, self.channel)
+        return self._digests[path]
 
     def read(self, row: int) -> tuple[np.ndarray, int]:
         """The row's samples, which the caller may change, and their native rate."""

@@ -82,7 +82,9 @@ def evaluate_detections(
     detections, ranked = (_detections(hits, each.thresholds) for each in (scan, low))
     row_of = {path: row for row, path in enumerate(recordings["path"])}
     calls = annotations.calls[annotations.calls["label"].isin(list(scan.thresholds))]
-    matcher = Matcher(calls.assign(row=calls["path"].map(row_of).astype(int)), annotations)
+    matcher = Matcher(
+        calls.assign(row=calls["path"].map(row_of).astype(int)), annotations, model.data.call_seconds
+    )
     metrics = event_metrics(
         matcher, list(scan.thresholds), detections, ranked, _judged_seconds(annotations, hits)
     )

@@ -88,7 +88,7 @@ def embed(
     target = _target(out, (".csv", ".npz"))
     model = load_model(model)
     channel = checked_channel(channel) or model.channel
-    width = model.network.contexts["classifier"].width
+    width = model.network.embedding_width
     files, embeddings, failed, notes = _run(model, audio, channel, model.embed_clips, width)
     table = pd.DataFrame(embeddings).add_prefix("e")
     table.insert(0, "file", files)

@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bioacoustic.data.clips import IGNORE, Annotations
+from bioacoustic.data.spans import Spans
 from bioacoustic.metrics.intervals import (
     blocks_of,
     bootstrap_draws,
@@ -68,16 +69,23 @@ class Counts(NamedTuple):
 
 
 class Matcher:
-    """Matches detections to `calls`, which are some or all of those in `annotations`."""
+    """Matches detections to `calls`, which are some or all of those in `annotations`.
 
-    def __init__(self, calls: pd.DataFrame, annotations: Annotations) -> None:
+    With a call detector's `call_seconds`, a point label must be met within about that, if that is nearer than usual.
+    """
+
+    def __init__(
+        self, calls: pd.DataFrame, annotations: Annotations, call_seconds: float | None = None
+    ) -> None:
         events, recordings = annotations.events, annotations.recordings
         self.calls = calls
-        self._calls = _spans(calls, ["path", "label"])
-        self._places = calls.groupby(["path", "label"]).indices
-        self._ignored = _spans(events[events["label"] == IGNORE], "path")
-        self._annotated = _spans(events[events["label"] != IGNORE], "path")
+        self._reach = min(POINT_REACH, call_seconds or np.inf)
+        tolerance = min(POINT_TOLERANCE, self._reach / 2)
+        self._calls = _spans(calls, ["path", "label"], tolerance)
+        self._ignored = _spans(events[events["label"] == IGNORE], "path", tolerance)
+        self._annotated = _spans(events[events["label"] != IGNORE], "path", tolerance)
         self._partly = set(recordings["path"][recordings["partly"]])
+        self._times = calls[["start", "end"]].to_numpy(float)
 
     def match(self, detections: pd.DataFrame, min_iou: float = HALF_OVERLAP) -> pd.DataFrame:
         """The detections in annotated audio, with a column `found`. Where it is false, that is a false alarm.
@@ -86,55 +94,40 @@ class Matcher:
         """
         spans, scores = detections[["start", "end"]].to_numpy(float), detections["score"].to_numpy(float)
         call, judged = np.full(len(detections), -1), np.zeros(len(detections), bool)
+        free = np.ones(len(self.calls), bool)
         for (path, label), rows in detections.groupby(["path", "label"]).indices.items():
             calls = self._calls.get((path, label), _NO_SPANS)
-            free, touching = np.ones(len(calls), bool), rows[_touch_any(calls, *spans[rows].T)]
+            touching = rows[calls.touch(*spans[rows].T)]
             for row in touching[np.argsort(-scores[touching], kind="stable")]:
-                start, end = spans[row]
-                near = np.flatnonzero(free & _touches(calls, start, end))
-                if len(near) and (iou := _iou(calls[near], start, end)).max() >= min_iou - 1e-9:
-                    best = near[iou.argmax()]
-                    free[best], call[row] = False, self._places[path, label][best]
+                near = calls.touching(*spans[row])
+                near = near[free[near]]
+                if len(near) and (iou := self._iou(near, *spans[row])).max() >= min_iou - 1e-9:
+                    call[row] = near[iou.argmax()]
+                    free[call[row]] = False
             judged[rows] = (call[rows] >= 0) | self._is_annotated(path, *spans[rows].T)
         return detections.assign(found=call >= 0, call=call)[judged]
 
+    def _iou(self, calls: np.ndarray, start: float, end: float) -> np.ndarray:
+        """Intersection over union. For a point label it falls with the distance, to a half at the reach."""
+        first, last = self._times[calls].T
+        shared = np.minimum(last, end) - np.maximum(first, start)
+        nearness = self._reach / (self._reach + np.abs(first - (start + end) / 2))
+        return np.where(first == last, nearness, shared / (np.maximum(last, end) - np.minimum(first, start)))
+
     def _is_annotated(self, path: str, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        known, middle = ~_touch_any(self._ignored.get(path, _NO_SPANS), start, end), (start + end) / 2
+        known, middle = ~self._ignored.get(path, _NO_SPANS).touch(start, end), (start + end) / 2
         if path in self._partly:
-            known &= _touch_any(self._annotated.get(path, _NO_SPANS), middle, middle)
+            known &= self._annotated.get(path, _NO_SPANS).touch(middle, middle)
         return known
 
 
-_NO_SPANS = np.empty((0, 2))
+_NO_SPANS = Spans(np.zeros(0), np.zeros(0))
 
 
-def _spans(events: pd.DataFrame, keys: str | list[str]) -> dict[object, np.ndarray]:
-    spans = events[["start", "end"]].to_numpy(float)
-    return {key: spans[rows] for key, rows in events.groupby(keys).indices.items()}
-
-
-def _reach(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    margin = POINT_TOLERANCE * (spans[:, 0] == spans[:, 1])
-    return spans[:, 0] - margin, spans[:, 1] + margin
-
-
-def _touches(spans: np.ndarray, start: float, end: float) -> np.ndarray:
-    first, last = _reach(spans)
-    return (first < end) & (last > start)
-
-
-def _touch_any(spans: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    first, last = map(np.sort, _reach(spans))
-    return np.searchsorted(first, end) > np.searchsorted(last, start, "right")
-
-
-def _iou(calls: np.ndarray, start: float, end: float) -> np.ndarray:
-    """Intersection over union. For a point label it falls with the distance, to a half at `POINT_REACH`."""
-    first, last = calls.T
-    iou = (np.minimum(last, end) - np.maximum(first, start)) / (
-        np.maximum(last, end) - np.minimum(first, start)
-    )
-    return np.where(first == last, POINT_REACH / (POINT_REACH + np.abs(first - (start + end) / 2)), iou)
+def _spans(events: pd.DataFrame, keys: str | list[str], tolerance: float) -> dict[object, Spans]:
+    start, end = events[["start", "end"]].to_numpy(float).T
+    start, end = start - tolerance * (start == end), end + tolerance * (start == end)
+    return {key: Spans(start[rows], end[rows], rows) for key, rows in events.groupby(keys).indices.items()}
 
 
 def covered_seconds(spans: pd.DataFrame) -> float:

@@ -11,6 +11,7 @@ from bioacoustic.audio.decode import resample
 from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.audio.windows import Windows
 from bioacoustic.config.validation import SettingError
+from bioacoustic.data.readers.call_scale import HOP_SHARE
 from bioacoustic.errors import InputError
 from bioacoustic.models.call_measures import measure_calls
 from bioacoustic.models.network import Network
@@ -52,7 +53,8 @@ class CallNetwork(Network):
         if len(samples) <= 1.01 * window:
             return [samples[:window]]
         return [
-            samples[start : start + window] for start in scan_starts(len(samples), window, window * 3 // 4)
+            samples[start : start + window]
+            for start in scan_starts(len(samples), window, round(HOP_SHARE * window))
         ]
 
     def _sequence(self, features: Padded) -> tuple[Tensor, Tensor]:

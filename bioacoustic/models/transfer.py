@@ -46,6 +46,11 @@ def inherit_audio_settings(data: DataSettings, source: str) -> DataSettings:
     except InputError as error:
         raise SettingError(_KEY, str(error)) from error
     taken = {key: getattr(theirs, key) for key in AUDIO_SETTINGS if getattr(data, key) is None}
+    # A call detector's window means something else than another model's, so only its kind takes its time scale.
+    if (data.task == "calls") != (theirs.task == "calls"):
+        taken = {
+            key: value for key, value in taken.items() if key not in ("window", "tight_clips", "call_seconds")
+        }
     # What contradicts the recipe's own rate or band is left to be chosen from the data.
     if data.high_hz and data.high_hz > taken.get("sample_rate", 2 * data.high_hz) / 2:
         del taken["sample_rate"]

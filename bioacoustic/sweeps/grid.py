@@ -26,7 +26,14 @@ _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})")
 _PUNCTUATION = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|[][{}(),]""")
 _ABSENT = ("no such setting", "there is no such place")
-_KEEP_FOLDS = {"data.sample_rate", "data.low_hz", "data.high_hz", "split.validation", "split.inner_folds"}
+_KEEP_FOLDS = {
+    "data.sample_rate",
+    "data.low_hz",
+    "data.high_hz",
+    "data.call_seconds",
+    "split.validation",
+    "split.inner_folds",
+}
 _KEEP_CLIPS = {"data.window", "data.hop"}
 
 

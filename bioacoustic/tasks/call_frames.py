@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from bioacoustic.data.spans import Spans
 from bioacoustic.pipeline.crops import CLASS, END, HIGH, LOW, OUTPUTS_PER_CLASS, START, Crops
 
 _MIDDLE_WIDTH = 0.2
@@ -62,6 +63,7 @@ def frame_loss(steps: Steps, crops: Crops, stride: int, call_frames: float) -> t
     weight = known * torch.where(distance < 3, (call_frames / (end - start).clamp(min=1)).clamp(0.2, 3), 1)
     middle = torch.exp(-distance.clamp(max=8).square() / 2)
 
+    # Steps that are nearly right count little, so that the plentiful background does not drown the calls.
     focus = 4 * (steps.middle.sigmoid() - middle).square()
     found = focus * functional.binary_cross_entropy_with_logits(steps.middle, middle, reduction="none")
     heard = functional.binary_cross_entropy_with_logits(steps.sounding, sounding.float(), reduction="none")
@@ -70,6 +72,7 @@ def frame_loss(steps: Steps, crops: Crops, stride: int, call_frames: float) -> t
         for ours, true in ((steps.low, low), (steps.high, high))
     )
     box = middle * (distance < 2.5) * (2 * (1 - _iou(steps.start, steps.end, start, end)) + 2 * bounds)
+    # Divided by the amount of call in the batch, but by no less than a few calls have.
     loss = (weight * (found + heard / 2 + box)).sum() / (weight * middle).sum().clamp(min=20)
     return loss, (((steps.sounding > 0) == sounding) & known).sum() / known.sum().clamp(min=1)
 
@@ -100,23 +103,12 @@ def peaks(steps: Steps, lengths: Tensor, least: float) -> tuple[Tensor, Tensor, 
 
 def distinct(start: np.ndarray, end: np.ndarray, score: np.ndarray) -> np.ndarray:
     """Which of one class's boxes are not the same call as one with a higher score. Their positions, in time order."""
-    order = np.argsort(start, kind="stable")
-    reached = np.maximum.accumulate(end[order])
-    firsts = np.flatnonzero(start[order] >= np.append(-np.inf, reached[:-1]))
-    kept = np.ones(len(order), bool)
-    for first, last in zip(firsts.tolist(), [*firsts[1:].tolist(), len(order)], strict=False):
-        if last - first == 1:
-            continue
-        starts, ends, scores = (values[order[first:last]] for values in (start, end, score))
-        for place in np.argsort(-scores, kind="stable").tolist():
-            if kept[first + place]:
-                # Only boxes from `low` to `high` can touch this one, which keeps a long bout linear.
-                low = np.searchsorted(reached[first:last], starts[place], "right")
-                high = np.searchsorted(starts, ends[place])
-                same = same_call(starts[low:high], ends[low:high], starts[place], ends[place])
-                kept[first + low : first + high] &= ~same
-                kept[first + place] = True
-    return order[kept]
+    spans, kept = Spans(start, end), np.ones(len(start), bool)
+    for place in np.argsort(-score, kind="stable").tolist():
+        if kept[place] and len(near := spans.touching(start[place], end[place])) > 1:
+            kept[near] &= ~same_call(start[near], end[near], start[place], end[place])
+            kept[place] = True
+    return np.flatnonzero(kept)[np.argsort(start[kept], kind="stable")]
 
 
 def same_call(starts: np.ndarray, ends: np.ndarray, start: float, end: float) -> np.ndarray:

@@ -14,6 +14,7 @@ from bioacoustic.data.survey import Survey
 from bioacoustic.metrics.boxes import TestedCalls, box_errors
 from bioacoustic.metrics.clips import measure
 from bioacoustic.metrics.events import (
+    LOWEST_SCORE,
     Counts,
     Matcher,
     event_metrics,
@@ -43,12 +44,15 @@ class Calls(Presence):
 
     def choose_thresholds(self, clips: ClipSet, scores: np.ndarray) -> np.ndarray:
         """Those with the best F1 of calls."""
+        if not len(clips):
+            return np.full(len(clips.classes), DEFAULT_THRESHOLD)
         matcher = _matcher(clips)
         matched, calls = matcher.match(detections_of(clips)), matcher.calls["label"].value_counts()
 
         def choose(name: str) -> float:
             own = matched[matched["label"] == name]
-            return best_threshold(lambda least: Counts.of(own[own["score"] >= least], calls[name]).f_score())
+            best = best_threshold(lambda least: Counts.of(own[own["score"] >= least], calls[name]).f_score())
+            return max(best, LOWEST_SCORE)  # Lower scores were not kept.
 
         enough = calls.index[calls >= _LEAST_CALLS]
         return np.array([choose(name) if name in enough else DEFAULT_THRESHOLD for name in clips.classes])
@@ -77,7 +81,8 @@ class Calls(Presence):
         tested = clips.take(np.flatnonzero(folds.fold != ""))
         matcher, windows = _matcher(tested), tested.table
         counts = np.array([len(matcher.calls), 0.0, 0.0])
-        for name, length in class_lengths(matcher.calls).items():
+        lengths = class_lengths(matcher.calls).reindex(matcher.calls["label"].unique())
+        for name, length in lengths.fillna(windows["call_seconds"].median()).items():
             first = np.ceil((windows["start"] + windows["before"]).to_numpy() / length).astype(int)
             each = np.maximum(
                 np.ceil((windows["end"] - windows["after"]).to_numpy() / length).astype(int) - first, 0
@@ -126,4 +131,4 @@ def tested_calls(clips: ClipSet, thresholds: np.ndarray) -> TestedCalls:
 
 def _matcher(clips: ClipSet) -> Matcher:
     assert clips.annotations
-    return Matcher(clips.calls(), clips.annotations)
+    return Matcher(clips.calls(), clips.annotations, clips.table["call_seconds"].median())

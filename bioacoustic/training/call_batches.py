@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from bioacoustic.data.clips import IGNORE
 from bioacoustic.data.readers.call_scale import class_lengths
+from bioacoustic.data.spans import Spans
 from bioacoustic.models.call_network import CallNetwork
 from bioacoustic.pipeline.crops import CLASS, END, NO_CALL, START, Crops
 from bioacoustic.training.batches import EveryProcess, OwnShare, data_loader
@@ -18,7 +19,7 @@ from bioacoustic.training.features import in_batches
 from bioacoustic.training.fold import Fold
 
 LEAST_BATCHES = 25
-"""In an epoch. With many calls there are more, so that each call is seen about once."""
+"""In an epoch. With many calls there are more: a crop for every four calls."""
 CROPS_IN_WINDOW = 4
 _ON_A_CALL, _ON_A_SOUND = 0.5, 0.25
 """The shares of the crops that lie on a call, and on any loud sound. The rest lie anywhere that is known."""
@@ -34,22 +35,25 @@ class _Windows(Dataset):
         self.fold, self.rows, self.network = fold, rows, network
         events, recordings = clips.annotations.events, clips.annotations.recordings
         events = _with_lengths(events, clips.calls(), network.context.call_seconds)
-        by_path = events.groupby("path").indices
+        by_path = {
+            path: Spans(events["start"].iloc[own], events["end"].iloc[own], own)
+            for path, own in events.groupby("path").indices.items()
+        }
         partly = set(recordings["path"][recordings["partly"]])
         spans, ignored = events[["start", "end"]].to_numpy(float), (events["label"] == IGNORE).to_numpy()
         labels = pd.Index(clips.classes).get_indexer(events["label"])
         bounds = events[["low_hz", "high_hz"]].where(events["high_hz"] > events["low_hz"]).to_numpy(float)
         bounds = np.interp(bounds, network.frequencies, np.linspace(0, 1, len(network.frequencies)))
         self.calls, self.known = [], []
-        for path, start, end, frames in zip(
-            *(clips.table[name] for name in ("path", "start", "end")), fold.features.sizes[rows], strict=True
+        for place, (path, start, end) in enumerate(
+            clips.table[["path", "start", "end"]].itertuples(index=False)
         ):
-            own = by_path.get(path, np.zeros(0, int))
-            own = own[(spans[own, 0] < end) & (spans[own, 1] > start)]
+            frames = self.spectrogram(place).shape[1]
+            own = by_path[path].touching(start, end) if path in by_path else np.zeros(0, int)
             times = (spans[own] - start) / network.frame_seconds
             covered = (times[:, :1] <= np.arange(frames) + 0.5) & (np.arange(frames) - 0.5 <= times[:, 1:])
-            said = covered[~ignored[own]].any(axis=0) if path in partly else True
-            self.known.append(said & ~covered[ignored[own]].any(axis=0))
+            annotated = covered[~ignored[own]].any(axis=0) if path in partly else True
+            self.known.append(annotated & ~covered[ignored[own]].any(axis=0))
             self.calls.append(np.column_stack([times, bounds[own], labels[own]])[labels[own] >= 0])
 
     def spectrogram(self, place: int) -> torch.Tensor:
@@ -98,7 +102,11 @@ class _RandomCrops(_Windows):
         ).astype(int)
         known = np.concatenate(self.known)
         loud = np.concatenate([self._loudness(place) for place in range(len(rows))])
-        self.anywhere, self.sounds = np.cumsum(known), np.cumsum(known * (loud + 1e-3), dtype=float)
+        # Running totals over all frames, so that a search draws a frame in proportion.
+        self.known_total, self.loudness_total = (
+            np.cumsum(known),
+            np.cumsum(known * (loud + 1e-3), dtype=float),
+        )
 
     def _loudness(self, place: int) -> np.ndarray:
         """For each frame, how far a sound of a call's length stands out. Such sounds are the hard negatives."""
@@ -112,7 +120,7 @@ class _RandomCrops(_Windows):
         kind = random.random(count)
         sounds, anywhere = (
             np.searchsorted(shares, random.random(count) * shares[-1], "right").clip(max=len(shares) - 1)
-            for shares in (self.sounds, self.anywhere)
+            for shares in (self.loudness_total, self.known_total)
         )
         calls = random.choice(self.middles, count) if len(self.middles) else anywhere
         chosen = np.select([kind < _ON_A_CALL, kind < _ON_A_CALL + _ON_A_SOUND], [calls, sounds], anywhere)

@@ -136,10 +136,29 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Names for the labelled audio and for its division into folds, whatever the order of the rows."""
+        if self.task.keeps_time:  # Its scores are of calls, whatever the windows are.
+            return self._calls_fingerprint()
         keys = self.reader.keys()
         return {
             "data": digest(sorted(zip(keys, self.clips.table["label"], strict=True))),
             "folds": digest(sorted(zip(keys, self.folds.fold.tolist(), strict=True))),
+        }
+
+    def _calls_fingerprint(self) -> dict[str, str]:
+        assert self.clips.annotations
+        table, events = self.clips.table, self.clips.annotations.events
+        contents = {
+            path: digest(self.reader.content(path), self.reader.channel) for path in table["path"].unique()
+        }
+        events = events[events["path"].isin(list(contents))]
+        marks = zip(
+            events["path"].map(contents), events["start"], events["end"], events["label"], strict=True
+        )
+        partly = self.clips.annotations.recordings.query("partly")["path"].map(contents).dropna()
+        parts = zip(table["path"].map(contents), table["group"], self.folds.fold.tolist(), strict=True)
+        return {
+            "data": digest(sorted(contents.values()), sorted(marks), sorted(partly)),
+            "folds": digest(sorted(set(parts))),
         }
 
 

@@ -110,3 +110,11 @@ def test_an_interval_has_width_when_the_units_happen_to_agree():
     intervals = rate_intervals(np.array([[10, 8, 1.0], [10, 8, 1.0]]))
     assert intervals["recall"] == pytest.approx(list(binomtest(16, 20).proportion_ci(method="wilson")))
     assert intervals["f1"][0] < 0.7 and intervals["f1"][1] > 0.9
+
+
+def test_a_call_detector_must_meet_a_point_within_a_calls_length():
+    points = pd.DataFrame({"path": "a", "start": [1.0], "end": [1.0], "label": "bat"})
+    annotations = Annotations(pd.DataFrame({"path": ["a"], "partly": False}), points)
+    late = points.assign(start=1.05, end=1.054, score=0.9, weight=1.0)
+    found = [Matcher(points, annotations, seconds).match(late)["found"].item() for seconds in (None, 0.004)]
+    assert found == [True, False]

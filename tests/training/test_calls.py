@@ -17,6 +17,7 @@ from bioacoustic import (
     RecipeModule,
     compare,
     detect,
+    embed,
     evaluate,
     export,
     fit,
@@ -24,6 +25,7 @@ from bioacoustic import (
     load_recipe,
     load_run,
     predict,
+    sweep,
 )
 from bioacoustic.audio import decode
 from bioacoustic.inference.detection import call_scan
@@ -259,3 +261,23 @@ def test_a_stored_call_detector_finds_the_calls_that_it_always_found(tmp_path):
     pd.testing.assert_frame_equal(events[expected.columns], expected, rtol=2e-3, check_dtype=False)
     assert load_run(STORED).metrics["events"]["calls"] == 112
     assert load_recipe(STORED / "recipe.yaml").pipeline == load_model(STORED).network.specs
+
+
+def test_a_stray_label_does_not_set_the_time_scale_and_noise_is_no_class(table, tmp_path):
+    strays = pd.DataFrame({"file": "0.wav", "start": 1, "end": 11, "label": ["plane", "noise"], "fold": 0})
+    recipe = load_recipe("detector", changed(table, tmp_path, lambda rows: pd.concat([rows, strays])))
+    data = KFoldDataModule(recipe, None)
+    assert (data.recipe.data.call_seconds, data.classes) == (0.16, ["down", "plane", "up"])
+
+
+def test_embed_gives_a_vector_for_each_class(run, bout):
+    assert embed(run, bout).table.shape == (1, 1 + 2 * (24 + 2 * 12))
+
+
+def test_the_time_scale_can_be_swept_with_data_set_aside_and_no_cache(table, tmp_path, no_report):
+    fixed = SMALL | {"data.path": table, "train.epochs": 1, "train.cache": "false"}
+    settings = [f"{key}={value}".replace(", ", ",") for key, value in fixed.items()]
+    swept = sweep(
+        ["detector"], [*settings, "data.call_seconds=0.16,0.2", "data.fold=none"], tmp_path, holdout=0.25
+    )
+    assert not swept.failed and swept.holdout["events"]["calls"] == 28

@@ -9,7 +9,9 @@ from bioacoustic.audio.decode import read
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import Annotations
 
-CALLS_IN_WINDOW = 25.6
+CALLS_IN_WINDOW, HOP_SHARE = 25.6, 0.75
+_LEAST_CALLS = 5
+"""A class with fewer does not set the time scale, unless no class has more."""
 _POINT_SAMPLES = 8000
 """The length taken for a call that is marked by a point, up to a second. High rates tend to mean short calls."""
 _BAND_MARGIN = 1.3
@@ -21,10 +23,10 @@ _STEPS = np.array([1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.4, 8])
 def choose_scale_and_band(
     calls: pd.DataFrame, annotations: Annotations, settings: DataSettings
 ) -> DataSettings:
-    """The settings, with the typical call, window, hop and band that suit these calls wherever they give none."""
+    """The settings, with the typical call and band of these calls where they give none. Window and hop follow."""
     rates = calls["path"].map(annotations.recordings.set_index("path")["sample_rate"])
     typical = settings.call_seconds or _rounded(_typical_length(calls, rates.median()))
-    window = settings.window or round(CALLS_IN_WINDOW * typical, 9)
+    window = round(CALLS_IN_WINDOW * typical, 9)
     low, high = settings.low_hz, settings.high_hz
     if low is None or high is None:
         bands = np.array([_band(own, typical, settings) for _, own in calls.groupby("label")])
@@ -32,7 +34,7 @@ def choose_scale_and_band(
         high = high or (top if top > (low or 0) else None)
         bottom = _rounded(bands[:, 0].min() / _BAND_MARGIN) if bands[:, 0].all() else 0.0
         low = (bottom if bottom < (high or 0) else 0.0) if low is None else low
-    chosen = {"call_seconds": typical, "window": window, "hop": settings.hop or round(0.75 * window, 9)}
+    chosen = {"call_seconds": typical, "window": window, "hop": round(HOP_SHARE * window, 9)}
     return settings.model_copy(update=chosen | {"multilabel": True, "low_hz": low, "high_hz": high})
 
 
@@ -48,8 +50,13 @@ def has_bounds(calls: pd.DataFrame) -> bool:
 
 def _typical_length(calls: pd.DataFrame, rate: float) -> float:
     """Halfway, on a log scale, between the shortest class and the longest."""
-    lengths = class_lengths(calls)
-    return float(np.sqrt(lengths.min() * lengths.max())) if len(lengths) else min(_POINT_SAMPLES / rate, 1.0)
+    counts = calls["label"].map(calls["label"].value_counts())
+    lengths = class_lengths(calls[counts >= min(_LEAST_CALLS, counts.max())])
+    if len(lengths):
+        return float(np.sqrt(lengths.min() * lengths.max()))
+    # Points. Most calls end before the next begins.
+    gaps = calls.sort_values("start").groupby(["path", "label"])["start"].diff()
+    return float(np.nanmin([_POINT_SAMPLES / rate, 1.0, gaps[gaps > 0].median() / 1.5]))
 
 
 def _rounded(value: float) -> float:

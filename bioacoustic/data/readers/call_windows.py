@@ -9,15 +9,16 @@ from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.clips import BACKGROUND, IGNORE, Annotations, ClipSet, joined_labels
 from bioacoustic.data.readers.call_scale import choose_scale_and_band
-from bioacoustic.data.readers.event_windows import MAX_WINDOWS, STRETCHES_NOTE, read_classes, stretch_cuts
+from bioacoustic.data.readers.event_windows import STRETCHES_NOTE, read_classes, stretch_cuts
+from bioacoustic.data.spans import Spans
 from bioacoustic.errors import InputError, counted
 
-MAX_CLASSES = 200
+MAX_CLASSES, MAX_WINDOWS = 200, 5_000_000
 
 
 def read_call_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     """Windows on `detect`'s grid, and the settings with the time scale and band chosen from all the calls."""
-    annotations, classes = read_classes(settings, MAX_CLASSES)
+    annotations, classes = read_classes(settings, MAX_CLASSES, noise_is_background=True)
     _require_learnable(annotations, settings)
     settings = choose_scale_and_band(annotations.calls, annotations, settings)
     table, targets = cut_call_windows(annotations, classes, settings)
@@ -46,10 +47,10 @@ def cut_call_windows(
     """A row for each window, and the classes of the calls whose middle is in it."""
     window, hop, recordings = settings.window, settings.hop, annotations.recordings
     assert window and hop
-    if hop > window or recordings["seconds"][~recordings["partly"]].sum() / hop > MAX_WINDOWS:
+    if recordings["seconds"][~recordings["partly"]].sum() / hop > MAX_WINDOWS:
         raise InputError(
-            f"The annotated recordings give over {MAX_WINDOWS:,} windows of {hop:g} s, or data.hop is longer than "
-            "the window. Use shorter recordings."
+            f"For calls of {settings.call_seconds:g} s, a fit takes up to {MAX_WINDOWS * hop / 3600:,.0f} h of fully "
+            "annotated recordings. Leave out some of those that have no calls."
         )
     events = dict(list(annotations.events.groupby("path")))
     divided = annotations.calls["path"].nunique() == 1
@@ -72,7 +73,9 @@ def cut_call_windows(
             ]
             targets.append(np.column_stack([_touched(table, middle, middle) for middle in middles]))
     table, target = pd.concat(tables, ignore_index=True), np.concatenate(targets)
-    table = table.assign(label=joined_labels(classes, target), window=window, hop=hop)
+    table = table.assign(
+        label=joined_labels(classes, target), window=window, hop=hop, call_seconds=settings.call_seconds
+    )
     rows = _sample_background(table, settings.max_background)
     return table.drop(columns="marked").iloc[rows].reset_index(drop=True), target[rows]
 
@@ -102,9 +105,8 @@ def _windows(
 
 
 def _touched(windows: pd.DataFrame, starts: pd.Series, ends: pd.Series) -> np.ndarray:
-    """Whether each window touches any of these spans."""
-    begun = np.searchsorted(np.sort(starts), windows["end"], "right")
-    return begun > np.searchsorted(np.sort(ends), windows["start"])
+    """Whether each window touches any of these spans, which may be points at its very edge."""
+    return Spans(starts - 1e-9, ends + 1e-9).touch(windows["start"], windows["end"])
 
 
 def _sample_background(table: pd.DataFrame, limit: int) -> np.ndarray:

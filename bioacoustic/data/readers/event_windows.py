@@ -1,13 +1,13 @@
 """Annotated recordings as training windows: calls, and the background between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bioacoustic.audio.scanning import scan_starts
 from bioacoustic.config.settings import DataSettings
-from bioacoustic.data.clips import BACKGROUND, IGNORE, Annotations, ClipSet, joined_labels
+from bioacoustic.data.clips import BACKGROUND, IGNORE, Annotations, ClipSet, is_background_name, joined_labels
 from bioacoustic.data.readers.names import refuse_rival_keys
 from bioacoustic.data.readers.recordings import read_recordings
 from bioacoustic.errors import InputError
@@ -61,9 +61,15 @@ def read_event_windows(settings: DataSettings) -> tuple[ClipSet, DataSettings]:
     return ClipSet(table, classes, targets, True, annotations, notes), settings
 
 
-def read_classes(settings: DataSettings, most: int) -> tuple[Annotations, list[str]]:
+def read_classes(
+    settings: DataSettings, most: int, noise_is_background: bool = False
+) -> tuple[Annotations, list[str]]:
     refuse_rival_keys(settings)
     annotations = read_recordings(settings)
+    if noise_is_background and not annotations.calls["label"].map(is_background_name).all():
+        labels = annotations.events["label"]
+        events = annotations.events.assign(label=labels.mask(labels.map(is_background_name), BACKGROUND))
+        annotations = replace(annotations, events=events)
     classes = sorted(annotations.calls["label"].unique())
     if not 0 < len(classes) <= most:
         raise InputError(

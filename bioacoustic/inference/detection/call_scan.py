@@ -10,6 +10,7 @@ import numpy as np
 
 from bioacoustic.audio.decode import probe, stream
 from bioacoustic.audio.scanning import scan as scan_windows
+from bioacoustic.data.spans import Spans
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.hits import Hits, Watcher
 from bioacoustic.inference.detection.scan import FLOOR, Scan
@@ -102,10 +103,9 @@ def _voted(each: list[np.ndarray]) -> np.ndarray:
     for row, calls in enumerate(each):
         for label in np.unique(found["label"]):
             own, places = calls[calls["label"] == label], np.flatnonzero(found["label"] == label)
-            firsts = np.searchsorted(np.maximum.accumulate(own["end"]), found["start"][places])
-            lasts = np.searchsorted(own["start"], found["end"][places])
-            for place, first, last in zip(places, firsts, lasts, strict=True):
-                near = own[first:last]
+            spans = Spans(own["start"], own["end"])
+            for place in places:
+                near = own[spans.touching(found["start"][place], found["end"][place])]
                 same = same_call(near["start"], near["end"], found["start"][place], found["end"][place])
                 scores[row, place] = near["score"][same].max(initial=0)
     found["score"] = scores.mean(axis=0)
