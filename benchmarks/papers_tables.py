@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from papers import CURVES, FOLDS, SCORES, STUDIES
 from scipy import stats
 
+PAPERS_MDRR = 84.8
 PANELS = {
     "frontend.slice_frames": ("Frames in a slice", "150", "best at 150"),
     "frontend.max_frames": ("Max dimension, as a clip's frames", "2100", "best at 1500–2100"),
@@ -59,10 +60,11 @@ def plot(scores: pd.DataFrame, path: Path) -> None:
     panels = figure.subplots(2, 3, sharey=True)
     for axes, (key, values) in zip(panels.flat, CURVES.items(), strict=True):
         title, own, finding = PANELS[key]
-        folds = accuracy[[f"mdrr {key}={value}" if value else "mdrr" for value in values]]
+        seeds = accuracy.reindex(columns=[f"mdrr {key}={value}" if value else "mdrr" for value in values])
         labels = [str(value or own) for value in values]
-        axes.plot(labels, folds.T.to_numpy(), color="0.8", linewidth=0.8)
-        axes.plot(labels, folds.mean().to_numpy(), "o-", color="tab:blue")
+        axes.plot(labels, seeds.T.to_numpy(), "_", color="0.5", markersize=12)
+        axes.plot(labels, seeds.mean().to_numpy(), "o-", color="tab:blue")
+        axes.axhline(PAPERS_MDRR, color="0.5", linestyle=":")
         axes.plot(own, accuracy["mdrr"].mean(), "o", color="tab:orange")
         axes.set_title(f"{title}\nThe paper: {finding}", fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
