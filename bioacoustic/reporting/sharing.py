@@ -5,13 +5,15 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import jinja2
 import pandas as pd
 
 from bioacoustic.metrics import summary
-from bioacoustic.runs.run import RunResult
+
+if TYPE_CHECKING:  # It imports torch, which would add 400 MB to a summary.
+    from bioacoustic.runs.run import RunResult
 
 T = TypeVar("T")
 
@@ -53,7 +55,7 @@ class PathHider:
         self._folders = re.compile(rf"(?<![\w/\\])(?:{longest_first})")
 
     @classmethod
-    def of(cls, runs: Iterable[RunResult]) -> Self:
+    def of(cls, runs: Iterable["RunResult"]) -> Self:
         """Hides where these runs, their data and their first weights are."""
         places = []
         for run in runs:
