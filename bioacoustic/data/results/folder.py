@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from bioacoustic.data.results.large_csv import WAY_OUT, categorical, read_columns
+from bioacoustic.data.results.large_csv import DISTINCT_TEXT, WAY_OUT, categorical, read_columns
 from bioacoustic.data.results.moved import find_recording
 from bioacoustic.data.results.timeline import clock_times, gap_table, sound_stretches
 from bioacoustic.errors import InputError, first_line, listing
@@ -56,8 +56,11 @@ Chooser = Callable[[pd.DataFrame], Any]
 """Given some candidates, marks those to keep. The others never fill memory together."""
 
 _MANIFEST = re.compile(r"results(?:-(\d+))?\.json")
-_RECORDING_TYPES = {"time": pa.timestamp("us"), WEEK: pa.int8()} | {
-    name: pa.float64() for name, value in RECORDING_COLUMNS.items() if isinstance(value, float)
+_RECORDING_TYPES = {
+    **{name: pa.float64() for name, value in RECORDING_COLUMNS.items() if isinstance(value, float)},
+    **dict.fromkeys(["file", "path", "checksum", "stamp", EXCERPTS], DISTINCT_TEXT),
+    "time": pa.timestamp("us"),
+    WEEK: pa.int8(),
 }
 
 
@@ -170,14 +173,14 @@ class Results:
         self, name: str, columns: list[str] | None = None, chooser: Chooser | None = None
     ) -> list[pd.DataFrame]:
         """A stored table in parts, with the rows that its recordings have now: they may have been sorted."""
-        known, parts = pa.array(recording_keys(self._recordings), pa.large_string()), []
+        parts = []
         with self._stored(name) as path, path.open("rb") as file:
             stored = parquet.ParquetFile(file, read_dictionary=["key"])
-            for group in range(stored.num_row_groups):
-                table = stored.read_row_group(group, columns and [*columns, "key"], use_threads=False)
-                keys = table["key"].combine_chunks()
-                rows = _positions(known, keys.dictionary.cast(known.type))[keys.indices.to_numpy()]
-                part = table.drop_columns("key").to_pandas().assign(recording=rows)
+            for group, rows in enumerate(_recording_rows(stored, recording_keys(self._recordings))):
+                names = columns or [name for name in stored.schema_arrow.names if name != "key"]
+                part = (
+                    stored.read_row_group(group, names, use_threads=False).to_pandas().assign(recording=rows)
+                )
                 parts.append(part[(rows >= 0) & (chooser(part) if chooser else True)])
         return parts
 
@@ -239,10 +242,9 @@ def is_results(path: str | Path) -> bool:
     return bool(_manifests(Path(path).expanduser()))
 
 
-def recording_keys(recordings: pd.DataFrame) -> list[str]:
+def recording_keys(recordings: pd.DataFrame) -> pd.Series:
     """What tells the recordings apart. Two cards can have the same `file`."""
-    pairs = zip(recordings["checksum"].tolist(), recordings["file"].tolist(), strict=True)
-    return [f"{checksum} {file}" for checksum, file in pairs]
+    return recordings["checksum"].astype("str") + " " + recordings["file"].astype("str")
 
 
 def _manifests(root: Path) -> list[dict[str, Any]]:
@@ -257,8 +259,16 @@ def _manifests(root: Path) -> list[dict[str, Any]]:
 
 def _positions(known: Any, wanted: Any) -> np.ndarray:
     """The place of each wanted value among the known ones, or -1."""
-    known, wanted = (pa.array(texts, pa.large_string()) for texts in (known, wanted))
+    known, wanted = (pa.array(texts).cast(pa.large_string()) for texts in (known, wanted))
     return compute.index_in(wanted, known).fill_null(-1).to_numpy()
+
+
+def _recording_rows(stored: parquet.ParquetFile, known: pd.Series) -> list[np.ndarray]:
+    """For each row group, the place of each of its keys among the known ones, or -1."""
+    keys = stored.read(["key"], use_threads=False)["key"].combine_chunks()
+    rows = _positions(known, keys.dictionary)[keys.indices.to_numpy()]
+    sizes = [stored.metadata.row_group(group).num_rows for group in range(stored.num_row_groups)]
+    return np.split(rows, np.cumsum(sizes)[:-1])
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -14,6 +14,8 @@ from bioacoustic.storage import csv_text, from_text_cell
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 """Read as a categorical column."""
+DISTINCT_TEXT = pa.large_string()
+"""For text that differs in every row."""
 WAY_OUT = "Delete it and run the `detect` or `search` command that wrote it again."
 
 _BLOCK_BYTES = 2**22
@@ -72,11 +74,15 @@ def read_columns(
     return pd.DataFrame({name: _converted(columns.pop(name)) for name in kept}, copy=False)
 
 
-def _converted(column: pa.ChunkedArray) -> pd.Categorical | np.ndarray:
+def _converted(column: pa.ChunkedArray) -> pd.Categorical | pd.Series | np.ndarray:
     if column.type == TEXT:
         whole = column = column.combine_chunks()  # Frees the parts.
         pa.default_memory_pool().release_unused()
         values = categorical(whole.indices.to_numpy(), map(from_text_cell, whole.dictionary.to_pylist()))
+    elif column.type == DISTINCT_TEXT:
+        values = pd.Series(column, dtype="str")
+        if (escaped := values.str.startswith("'")).any():
+            values[escaped] = values[escaped].map(from_text_cell)
     else:
         values = np.require(column.to_numpy(), requirements="W")
     del column

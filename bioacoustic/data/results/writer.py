@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from bioacoustic.data.results.folder import EVENT_COLUMNS, FORMAT, RECORDING_COLUMNS, recording_keys
-from bioacoustic.data.results.large_csv import categorical, csv_parts
+from bioacoustic.data.results.large_csv import csv_parts
 from bioacoustic.data.results.timeline import clock_times, gap_table
 from bioacoustic.outputs import OutputFolder
 from bioacoustic.storage import digest, full_path, write_bytes
@@ -37,11 +39,10 @@ def write_results(
     """
     recordings, gaps = _completed(recordings), gap_table([]) if gaps is None else gaps
     tables, prefix = folder.state / "tables", digest(owner)[:12]
-    stored = {} if sites is None else {"sites": _store(sites, tables, prefix)}
+    stored = {} if sites is None else {"sites": _store(sites.to_parquet(index=False), tables, prefix)}
     for name, table in (("gaps", gaps), ("candidates", candidates)):
         if table is not None and len(table):
-            keyed = table.assign(key=categorical(table["recording"].to_numpy(), recording_keys(recordings)))
-            stored[name] = _store(keyed.drop(columns="recording"), tables, prefix)
+            stored[name] = _store(_keyed_parquet(table, recording_keys(recordings)), tables, prefix)
     # Recordings first, so that a reader finds the recording of every detection.
     listed = folder.write_parts(Path("recordings"), ".csv", csv_parts(_in_parts(recordings)), owner)
     shared = bool(recordings["file"].duplicated().any())
@@ -105,9 +106,20 @@ def _with_time_text(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(time=np.where(table["time"].isna(), "", np.char.replace(texts, "T", " ")))
 
 
-def _store(table: pd.DataFrame, tables: Path, prefix: str) -> str:
+def _keyed_parquet(table: pd.DataFrame, keys: pd.Series) -> bytes:
+    """The table with each recording's key in place of its row, in parts that each hold only their own keys."""
+    rows = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
+    sink, schema = pa.BufferOutputStream(), rows.drop_columns("recording").schema
+    with parquet.ParquetWriter(sink, schema.append(pa.field("key", pa.large_string()))) as file:
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows.slice(first, _ROWS_AT_ONCE)
+            own = pa.array(keys.iloc[part["recording"].to_numpy()], pa.large_string())
+            file.write_table(part.drop_columns("recording").append_column("key", own))
+    return sink.getvalue().to_pybytes()
+
+
+def _store(content: bytes, tables: Path, prefix: str) -> str:
     """The name depends on the content, so the last `results.json` stays right until it is replaced."""
-    content = table.to_parquet(index=False)
     name = f"{prefix}-{sha256(content).hexdigest()[:20]}.parquet"
     write_bytes(tables / name, content)
     return name
