@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bioacoustic.data.results.folder import Results
+from bioacoustic.data.results.large_csv import return_memory
 from bioacoustic.data.results.verdict_matching import matched_verdicts, said
 from bioacoustic.data.results.verdicts import read_verdicts
 from bioacoustic.errors import counted
@@ -168,7 +169,9 @@ def precision_estimates(results: Results) -> dict[str, PrecisionEstimate]:
     detections = results.detections(
         lambda part: part["label"].isin(sampled) | _first_few(part["label"], verdicts), brief=True
     )
+    detections = detections[detections["label"].isin(verdicts["label"])]
     recordings = results.recordings()
+    return_memory()
     estimates = {}
     for label, given in verdicts.groupby("label"):
         own = detections[detections["label"] == label]

@@ -18,7 +18,13 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from bioacoustic.data.results.large_csv import DISTINCT_TEXT, WAY_OUT, categorical, read_columns
+from bioacoustic.data.results.large_csv import (
+    DISTINCT_TEXT,
+    WAY_OUT,
+    categorical,
+    read_columns,
+    return_memory,
+)
 from bioacoustic.data.results.moved import find_recording
 from bioacoustic.data.results.timeline import clock_times, gap_table, sound_stretches
 from bioacoustic.errors import InputError, first_line, listing
@@ -125,12 +131,14 @@ class Results:
         table = table[["recording", *EVENT_COLUMNS]] if brief else table.drop(columns="file")
         if below_threshold:
             reported = len(table)
+            return_memory()
             if "candidates" in self.manifest:
                 chooser = below_threshold if callable(below_threshold) else None
                 table = _joined(
                     [table, *self._by_recording("candidates", EVENT_COLUMNS if brief else None, chooser)]
                 )
-            table["reported"] = np.arange(len(table)) < reported
+            table["reported"] = np.repeat([True, False], [reported, len(table) - reported])
+            return_memory()
         if brief:
             return table
         recordings, rows = self._recordings, table["recording"].to_numpy()

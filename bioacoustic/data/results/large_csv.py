@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bioacoustic.errors import InputError, first_line, listing
+from bioacoustic.memory import return_freed_memory
 from bioacoustic.storage import csv_text, from_text_cell
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -19,6 +20,12 @@ DISTINCT_TEXT = pa.large_string()
 WAY_OUT = "Delete it and run the `detect` or `search` command that wrote it again."
 
 _BLOCK_BYTES = 2**22
+
+
+def return_memory() -> None:
+    """Reading a large table frees hundreds of megabytes in pieces that the next one cannot use."""
+    pa.default_memory_pool().release_unused()
+    return_freed_memory()
 
 
 def path_text(path: str | Path) -> str:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from bioacoustic import console
 from bioacoustic.data.results.effort import measure_effort
 from bioacoustic.data.results.folder import Results, open_results
+from bioacoustic.data.results.large_csv import return_memory
 from bioacoustic.data.results.occasions import DAY_START, OCCASION, Calendar
 from bioacoustic.data.results.thresholds import Thresholds
 from bioacoustic.errors import InputError, counted, suggest
 from bioacoustic.interrupts import interruptible
-from bioacoustic.memory import return_freed_memory
 from bioacoustic.reporting.summary import files, tables, wording
 from bioacoustic.reporting.summary.calls import read_calls
 from bioacoustic.reporting.summary.page import class_rows, plotted_labels, summary_page
@@ -114,24 +113,18 @@ def summarize(
     results = open_results(folder)
     effort = measure_effort(results, sites)
     calendar = Calendar.of(effort, occasion, day_start)
-    _return_memory()
+    return_memory()
     estimates = precision_estimates(results)
-    _return_memory()
+    return_memory()
     rules = class_rules(
         results, [classes] if isinstance(classes, str) else classes, threshold, precision, estimates
     )
     calls, notes = read_calls(results, effort, rules, estimates)
     if classes is None and len(calls) > MOST_CLASSES_UNDETECTED:
         calls = {label: found for label, found in calls.items() if len(found.hour)}
-    _return_memory()
+    return_memory()
     survey = Survey(results, effort, calendar, calls, confirmed)
     return _write(survey, files.SummaryFolder(_place(results, out)), notes, precision)
-
-
-def _return_memory() -> None:
-    """Reading a large table frees hundreds of megabytes in pieces that the next one cannot use."""
-    pa.default_memory_pool().release_unused()
-    return_freed_memory()
 
 
 def _place(results: Results, out: str | Path | None) -> Path:
