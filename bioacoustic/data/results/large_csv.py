@@ -87,7 +87,7 @@ def _converted(column: pa.ChunkedArray) -> pd.Categorical | pd.Series | np.ndarr
         pa.default_memory_pool().release_unused()
         values = categorical(whole.indices.to_numpy(), map(from_text_cell, whole.dictionary.to_pylist()))
     elif column.type == DISTINCT_TEXT:
-        values = pd.Series(column, dtype="str")
+        values = column.to_pandas()
         if (escaped := values.str.startswith("'")).any():
             values[escaped] = values[escaped].map(from_text_cell)
     else:
