@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ DRAFT_SUFFIX = ".part"
 
 # A spreadsheet runs a cell that starts like this. Plain signed numbers are harmless.
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @contextmanager
@@ -139,3 +140,11 @@ def real_path(path: str | Path) -> Path:
 def is_folder(path: Path) -> bool:
     """Unlike `Path.is_dir`, it accepts a name that is too long, or a place that may not be entered."""
     return os.path.isdir(path)  # noqa: PTH112
+
+
+def allow_in_tables(paths: Iterable[str | Path | None]) -> None:
+    """Let pandas hold these paths. It keeps text in Arrow, which refuses a name that is not valid UTF-8."""
+    if any(_UNDECODED.search(str(path)) for path in paths):
+        import pandas as pd
+
+        pd.set_option("mode.string_storage", "python")

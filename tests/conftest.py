@@ -175,8 +175,8 @@ def _run(folder, predictions, rate=8000, seconds=0.3, recipe=None, **metrics):
     sections = {"data": data, "split": SplitSettings(), "train": TrainSettings(), "wandb": WandbSettings()}
     resolved = {name: section.model_dump(mode="json") for name, section in sections.items()} | {
         "frontend": {"name": "log_mel", "bands": 64},
-        "encoder": {"name": "timm", "model": "resnet18"},
-        "head": {"name": "gru", "units": 32, "bidirectional": True},
+        "encoder": {"name": "timm", "model": "resnet18", "first_stage": None},
+        "head": {"name": "gru", "units": 32, "bidirectional": True, "standardize": True},
         "classifier": {"name": "dense"},
         "augment": [],
         "seed": 0,
@@ -236,3 +236,10 @@ def awkward_names():
         "file",
         "a; b",
     ]
+
+
+@pytest.fixture(autouse=True)
+def usual_text_storage():
+    """A file name that is not UTF-8 changes this for the process."""
+    with pd.option_context("mode.string_storage", pd.get_option("mode.string_storage")):
+        yield

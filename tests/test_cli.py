@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 import subprocess
@@ -87,13 +88,19 @@ def test_a_format_may_be_in_any_case():
     assert given["format"] == "raven"
 
 
+def given(mock, real):
+    """The mock's last arguments, by the names of the function that it stands for."""
+    return inspect.signature(real).bind(*mock.call_args.args, **mock.call_args.kwargs).arguments
+
+
 @pytest.mark.parametrize("command", ["predict", "embed", "detect"])
 def test_a_channel_is_a_number_from_1_or_mean(command, monkeypatch):
+    real = getattr(bioacoustic, command)
     monkeypatch.setattr(bioacoustic, command, function := Mock(return_value=Mock(failed={})))
 
     def passed(text):
         cli.app([command, "run", "audio", "--out", "out", "--channel", text], standalone_mode=False)
-        return function.call_args.args[-1]
+        return given(function, real)["channel"]
 
     assert [passed("2"), passed("mean")] == [2, "mean"]
     for text in ("0", "-1", "1.5", "left"):
@@ -102,11 +109,12 @@ def test_a_channel_is_a_number_from_1_or_mean(command, monkeypatch):
 
 
 def test_a_place_may_be_south_and_west(monkeypatch):
+    real = bioacoustic.detect
     monkeypatch.setattr(bioacoustic, "detect", function := Mock(return_value=Mock(failed={})))
     cli.app(
         ["detect", "birdnet", "audio", "--out", "out", "--lat", "-3", "--lon", "-60"], standalone_mode=False
     )
-    assert function.call_args.kwargs == {"species": None, "lat": -3, "lon": -60, "week": None}
+    assert given(function, real).items() >= {"species": None, "lat": -3, "lon": -60, "week": None}.items()
 
 
 def test_download_takes_a_local_copy(monkeypatch):

@@ -19,7 +19,7 @@ from bioacoustic.inference.ensemble import ModelSources, Scorer, load_scorer, ma
 from bioacoustic.inference.file_tables import write_table
 from bioacoustic.metrics.predictions import score_table
 from bioacoustic.models.model import ModelSource, load_model
-from bioacoustic.storage import check_writable, csv_text, digest
+from bioacoustic.storage import allow_in_tables, check_writable, csv_text, digest
 from bioacoustic.tasks.choose import task_for
 
 Audio = str | Path | Iterable[str | Path]
@@ -120,6 +120,7 @@ def _run(
     width: int,
 ) -> tuple[list[str], np.ndarray, dict[str, str], list[str]]:
     paths = find_audio([audio] if isinstance(audio, str | Path) else audio)
+    allow_in_tables(paths)
     if not paths:
         raise InputError(
             f"There are no audio files in {audio if isinstance(audio, str | Path) else listing(audio)}."

@@ -15,6 +15,7 @@ from bioacoustic.data.readers.names import LONG_NUMBER, by_level, clean, from_na
 from bioacoustic.data.readers.recordings import unreviewed_tables
 from bioacoustic.data.readers.verdicts import HOW_TO_CHECK
 from bioacoustic.errors import InputError, listing
+from bioacoustic.storage import allow_in_tables
 
 _SPLIT_NAME = re.compile(
     r"(train(ing)?|test(ing)?|val(id(ation)?)?|eval(uation)?|dev)[ _-]?(data|set)?", re.I
@@ -32,6 +33,7 @@ def read_folder(folder: Path, settings: DataSettings, notes: list[str]) -> pd.Da
     root = folder.resolve()
     depth = len(root.parts)
     paths = {"/".join(path.parts[depth:]): str(path) for path in find_audio([root])}
+    allow_in_tables(paths.values())
     files = list(paths)
     if not files:
         _refuse_if_it_holds_a_table(folder)

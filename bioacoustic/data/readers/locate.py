@@ -15,6 +15,7 @@ from bioacoustic.config.settings import DataSettings
 from bioacoustic.data.readers.names import LONG_NUMBER, caseless
 from bioacoustic.data.readers.places import KnownFolders, Places, places
 from bioacoustic.errors import InputError, listing
+from bioacoustic.storage import allow_in_tables
 
 MAX_SEARCHED_FILES = 500_000
 
@@ -51,7 +52,9 @@ class RecordingIndex:
 
     @cached_property
     def files(self) -> list[Path]:
-        return sorted(filter(is_audio, islice(walk(self.folder, lambda _: None), MAX_SEARCHED_FILES)))
+        files = sorted(filter(is_audio, islice(walk(self.folder, lambda _: None), MAX_SEARCHED_FILES)))
+        allow_in_tables(files)
+        return files
 
     def named(self, names: Iterable[str], source: Path) -> dict[str, Match]:
         """The recording for each name that the table `source` writes.
