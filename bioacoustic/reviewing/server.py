@@ -63,9 +63,8 @@ class Verdict(Span):
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return json.dumps(
-            content, allow_nan=False
-        ).encode()  # As ASCII: a file's name need not be valid text.
+        # As ASCII: a file's name need not be valid text.
+        return json.dumps(content, allow_nan=False).encode()
 
 
 class Server:

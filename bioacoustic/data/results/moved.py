@@ -38,9 +38,8 @@ def _places(recording: pd.Series, old_root: Path, root: Path) -> Iterator[Path]:
     yield path
     with suppress(ValueError):  # On Windows, two drives have no relative path.
         yield full_path(root / os.path.relpath(path, old_root))
-    parts = (
-        text_path(recording["path"]).replace("\\", "/").split("/")
-    )  # It may have been written on another system.
+    # It may have been written on another system.
+    parts = text_path(recording["path"]).replace("\\", "/").split("/")
     for folder in (root, *root.parents[:2], Path.cwd()):
         for first in range(1, len(parts)):
             yield folder.joinpath(*parts[first:])

@@ -103,9 +103,8 @@ def apply_sites(
     - `deployed_from`, `deployed_until`: the deployment's ends **by the recorder's clock**, as `time` is. NaT is no
       limit. Only sound between them is effort.
 
-    A recording that does not state its offset has that of the table's `clock`, else of its own in
-    `clock`, else of the
-    site's time zone.
+    A recording that does not state its offset has that of the table's `clock`, else its own in the argument
+    `clock`, else that of the site's time zone.
     """
     if sites is None:
         sites = pd.DataFrame(

@@ -32,7 +32,8 @@ def plotted_labels(survey: Survey) -> list[str]:
 
 
 def _has_rate(survey: Survey, label: str) -> bool:
-    return survey.by_hour.count(survey.calls[label])[survey.hours_in(survey.by_hour, label) > 0].any()
+    surveyed = survey.hours_in(survey.by_hour, label) > 0
+    return bool(survey.by_hour.count(survey.calls[label])[surveyed].any())
 
 
 def summary_page(
