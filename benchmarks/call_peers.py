@@ -1,6 +1,6 @@
 """F1 of calls for two peers, on the folds of each `calls.csv` and by the matcher that scores `fit detector`.
 
-    python benchmarks/call_peers.py [SET...] [--seconds 60]
+    python benchmarks/call_peers.py [SET...] [--seconds 60] [--above-floor]
 
 TweetyNet is trained on each fold through vak, on one thread, with the band and time scale that `fit detector` chooses.
 BatDetect2 is its authors' model, on the bats. Each fold takes the post-processing with the best F1 on its training
@@ -34,7 +34,9 @@ def folds(annotations: Annotations) -> Iterator[tuple[str, pd.Series, pd.Series]
         yield fold, recordings["path"][recordings["fold"] != fold], test["path"]
 
 
-def write_tweetynet_jobs(annotations: Annotations, folder: Path, seconds: float) -> Iterator[Path]:
+def write_tweetynet_jobs(
+    annotations: Annotations, folder: Path, options: argparse.Namespace
+) -> Iterator[Path]:
     """The folds that are not finished yet."""
     for fold, training, _ in folds(annotations):
         if (folder / fold / "candidates.csv").exists():
@@ -42,7 +44,8 @@ def write_tweetynet_jobs(annotations: Annotations, folder: Path, seconds: float)
         calls = annotations.calls[annotations.calls["path"].isin(training)]
         chosen = choose_scale_and_band(calls, annotations, DataSettings())
         job = chosen.model_dump(include={"call_seconds", "low_hz", "high_hz"}) | {
-            "seconds": seconds,
+            "seconds": options.seconds,
+            "above_floor": options.above_floor,
             "recordings": annotations.recordings["path"].tolist(),
             "training": training.tolist(),
             "calls": calls[["path", "start", "end", "label"]].to_dict("list"),
@@ -111,6 +114,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sets", nargs="*", metavar="SET", default=SETS, help=", ".join(SETS))
     parser.add_argument("--seconds", type=float, default=60, help="of CPU, for a fold's training steps")
+    parser.add_argument(
+        "--above-floor",
+        action="store_true",
+        help="take each band's median off TweetyNet's input, which vak does not",
+    )
     add_folder_options(parser)
     options = parser.parse_args()
     bench = Bench.of(options)
@@ -118,10 +126,8 @@ def main() -> None:
         name: read_recordings(DataSettings(path=str(bench.data / name / "calls.csv")))
         for name in options.sets
     }
-    root = bench.work / f"tweetynet-{options.seconds:g}"
-    if jobs := [
-        job for name in sets for job in write_tweetynet_jobs(sets[name], root / name, options.seconds)
-    ]:
+    root = bench.work / (f"tweetynet-{options.seconds:g}" + "-above-floor" * options.above_floor)
+    if jobs := [job for name in sets for job in write_tweetynet_jobs(sets[name], root / name, options)]:
         # Importing vak would spend most of a minute compiling UMAP, which TweetyNet does not use.
         command = "env", "NUMBA_DISABLE_JIT=1", bench.peer_python(), HERE / "call_tweetynet.py"
         bench.measure(*command, *jobs, threads=1)

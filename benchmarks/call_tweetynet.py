@@ -49,7 +49,10 @@ def frames_of(path: str, job: Job) -> tuple[np.ndarray, np.ndarray]:
     power, hertz, times = spectrogram(soxr.resample(samples, own_rate, rate), rate, size, hop)
     power = torch.from_numpy(power[(hertz >= band[0]) & (hertz <= band[1])])
     power = torch.nn.functional.adaptive_avg_pool1d(power.T, BANDS).T
-    return (power / power.max()).log10().clamp(min=-DECADES).float().numpy(), times
+    level = (power / power.max()).log10().clamp(min=-DECADES)
+    if job["above_floor"]:
+        level -= level.median(1, keepdim=True).values
+    return level.float().numpy(), times
 
 
 def split(frames: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
