@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 _FRAME = 256
 _LOUD, _RANGE = 4.0, 3000
@@ -62,10 +62,10 @@ def find_band(samples: np.ndarray, rate: int, start: float, end: float) -> tuple
 def in_noise(samples: np.ndarray, rate: int, seconds: float) -> np.ndarray:
     """The clip with this many seconds of noise like its own before and after it."""
     noise, pad = _noise(_power(samples, rate)[0]), round(seconds * rate)
-    size = fft.next_fast_len(2 * pad, real=True)
-    spectrum = fft.rfft(np.random.default_rng(0).standard_normal(size, np.float32))
+    size = scipy.fft.next_fast_len(2 * pad, real=True)
+    spectrum = scipy.fft.rfft(np.random.default_rng(0).standard_normal(size, np.float32))
     spectrum *= np.interp(np.linspace(0, 1, len(spectrum)), np.linspace(0, 1, len(noise)), np.sqrt(noise))
-    around = fft.irfft(spectrum, size)
+    around = scipy.fft.irfft(spectrum, size)
     return np.concatenate([around[:pad], samples - samples.mean(), around[pad : 2 * pad]])
 
 
@@ -75,7 +75,7 @@ def _power(samples: np.ndarray, rate: int, seconds: float = np.inf) -> tuple[np.
     size = int(np.clip(longest, 8, _FRAME * np.clip(rate // 16_000, 1, 2))) // 4 * 4
     taper = np.hanning(size).astype(np.float32)
     frames = sliding_window_view(np.pad(samples - samples.mean(), size // 2), size)[:: size // 2]
-    return np.square(abs(fft.rfft(frames * (taper / np.linalg.norm(taper))))), size // 2
+    return np.square(abs(scipy.fft.rfft(frames * (taper / np.linalg.norm(taper))))), size // 2
 
 
 def _noise(power: np.ndarray) -> np.ndarray:

@@ -59,4 +59,5 @@ class Candidates:
         for note in self.notes:
             console.say(note)
         console.say(f"Wrote {listing(self.written, 5)}.")
-        console.say(f"Most candidates are not calls. Listen to the best: {self.review_command}")
+        if len(self.events):
+            console.say(f"Most candidates are not calls. Listen to the best: {self.review_command}")

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy import fft
+import scipy  # It loads `scipy.fft` at first use, which ranking again does not reach.
 
 from bioacoustic.inference.search.spectrogram import COLUMNS, HEIGHT, MARGIN, PATCH, ROWS
 
@@ -70,7 +70,7 @@ def _modulation(patches: np.ndarray, rates: int) -> np.ndarray:
     """The modulation spectrum: slopes, harmonics and repetition, wherever in the patch they lie."""
     taper = np.hanning(patches.shape[1] + 2)[1:-1, None].astype(np.float32)
     centred = (patches - patches.mean(axis=(1, 2), keepdims=True)) * taper
-    spectrum = fft.fft(fft.rfft(centred, axis=1)[:, : 3 * rates + 1], axis=2)[..., _RIPPLES]
+    spectrum = scipy.fft.fft(scipy.fft.rfft(centred, axis=1)[:, : 3 * rates + 1], axis=2)[..., _RIPPLES]
     return (_pooling(3 * rates + 1, rates).T @ np.square(abs(spectrum))) ** 0.25
 
 

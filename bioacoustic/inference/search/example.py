@@ -26,7 +26,9 @@ class Example:
 
 
 def load_example(path: Path, box: Box, channel: Channel) -> Example:
-    """NaN stands for a file's edge, or for a band that is to be found."""
+    """NaN stands for a file's edge, or for a band that is to be found. A mono file serves for any channel."""
+    if isinstance(channel, int) and probe(path).channels == 1:
+        channel = 1
     info = probe(path, channel)
     box = box._replace(start=np.fmax(box.start, 0.0), end=np.fmin(box.end, info.seconds))
     where = f"The example in {path} from {box.start:g} s to {box.end:g} s"
@@ -62,7 +64,7 @@ def load_example(path: Path, box: Box, channel: Channel) -> Example:
 
 
 def _surrounded(samples: np.ndarray, rate: int, box: Box) -> Example:
-    """A call that fills much of its file would be taken for the background."""
+    """Adds noise around a call that fills much of its file. Otherwise it would be taken for the background."""
     if (sound := len(trim_silence(samples))) / rate >= max(3 * box.seconds, min(3, 100 * box.seconds)):
         return Example(samples, rate, box)
     if sound < len(samples):

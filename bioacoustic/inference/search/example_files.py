@@ -34,14 +34,24 @@ def read_examples(
         if not re.search(r"\bdata\.[a-z_]+(=| |$)", str(error)):
             raise
         raise InputError(
-            f"{error} Settings are for `fit`. For `search`, list a few calls in a table with the columns "
-            "file, start, end, label, freq_min and freq_max."
+            f"{error}\n`search` takes no settings. Correct this, or list a few good calls in a table with the "
+            "columns file, start, end, label, freq_min and freq_max."
         ) from error
     if band:
         rows[["low_hz", "high_hz"]] = [float(edge) for edge in band]
     if (noise := rows["label"].map(is_background_name).astype(bool)).any() and not is_audio(path):
         notes.append(f"Not searched for: {listing(rows['label'][noise].unique())}.")
         rows = rows[~noise]
+    if (points := rows["start"] == rows["end"]).any():
+        if points.all():
+            raise InputError(
+                f"{path} marks only points in time. Mark at least one call from its start to its end."
+            )
+        notes.append(
+            f"Left out: {counted(int(points.sum()), 'point')} of {listing(rows['label'][points].unique())}. "
+            "An example needs a start and an end."
+        )
+        rows = rows[~points]
     if not 0 < (classes := rows["label"].nunique()) <= MAX_CLASSES:
         raise InputError(
             f"{path} has examples of {classes:,} classes, and `search` takes 1 to {MAX_CLASSES}."
@@ -65,7 +75,7 @@ def _rows(path: Path, channel: Channel, notes: list[str]) -> pd.DataFrame:
         raise InputError(f"{path} does not exist. Give a clip, a folder of clips, or annotations.")
     if is_audio(path) and not path.is_dir():
         return pd.DataFrame({"path": [path], "label": clean(path.stem)})
-    settings = DataSettings(path=str(path), channel=channel)
+    settings = DataSettings(path=str(path), channel="mean" if isinstance(channel, int) else channel)
     if is_annotated(settings) or _has_events(path):
         annotations = read_recordings(settings)
         notes += [note for note in annotations.notes if "have no annotations" not in note]

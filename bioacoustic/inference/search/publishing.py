@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from bioacoustic.data.defaults import checked_channel
 from bioacoustic.data.results.folder import Results
 from bioacoustic.data.results.moved import find_recording
 from bioacoustic.data.results.verdict_matching import with_recordings
-from bioacoustic.data.results.verdicts import read_verdicts
+from bioacoustic.data.results.verdict_table import plain
+from bioacoustic.data.results.verdicts import read_verdicts, unused_notes
 from bioacoustic.data.results.writer import detection_table, write_results
 from bioacoustic.errors import InputError, counted
 from bioacoustic.inference.search import embeddings
@@ -51,7 +51,10 @@ class Plan:
             saved = results.about["search"]
             root = Path(saved["store"]) if saved["store"] else OutputFolder(results.root).state / STORE
             if not (root / "store.json").is_file():
-                raise InputError(f"The store at {root} is gone. Give the examples and the recordings again.")
+                raise InputError(
+                    f"The store at {root} is gone. Give the examples and the recordings again, "
+                    "with --store if it was moved."
+                )
             store = Store(root)
             queries = {label: Query.load(store, name) for label, name in saved["queries"].items()}
             return cls(store, queries, saved["without_birdnet"])
@@ -61,8 +64,9 @@ class Plan:
             ) from error
 
     def saved(self, folder: OutputFolder) -> dict[str, Any]:
+        root = full_path(self.store.root)
         return {
-            "store": "" if self.store.root == folder.state / STORE else str(full_path(self.store.root)),
+            "store": "" if root == full_path(folder.state / STORE) else str(root),
             "queries": {label: query.name for label, query in self.queries.items()},
             "without_birdnet": self.without_birdnet,
         }
@@ -88,7 +92,8 @@ def publish(plan: Plan, folder: OutputFolder, owner: str, recordings: Recordings
     table, notes = recordings.table, list[str]()
     checksums = table["checksum"].tolist()
     notes += _store_notes(plan, table["checksum"][searched := table["seconds"] > 0].tolist())
-    verdicts = with_recordings(read_verdicts(folder.root), table)
+    verdicts = _verdicts(folder.root, list(plan.queries), table)
+    notes += unused_notes(verdicts)
     read_call = partial(_read_call, recordings, folder.root, notes)
     ranked = {
         label: best_candidates(
@@ -119,6 +124,13 @@ def publish(plan: Plan, folder: OutputFolder, owner: str, recordings: Recordings
     )
 
 
+def _verdicts(root: Path, labels: list[str], recordings: pd.DataFrame) -> pd.DataFrame:
+    """Those for these classes. A person may have typed a label in another letter case."""
+    verdicts, spelt = read_verdicts(root), {plain(label): label for label in labels}
+    own = verdicts["label"].map(lambda label: label if label in labels else spelt.get(plain(label)))
+    return with_recordings(verdicts.assign(label=own).dropna(subset="label"), recordings)
+
+
 def _summary(label: str, plan: Plan, ranked: Ranked) -> dict[str, Any]:
     query = plan.queries[label]
     return {
@@ -135,7 +147,7 @@ def _summary(label: str, plan: Plan, ranked: Ranked) -> dict[str, Any]:
 
 
 def _store_notes(plan: Plan, checksums: list[str]) -> list[str]:
-    """Earlier cards may be missing from a table, and the results must not pass for complete."""
+    """Refuses recordings that have no candidates stored, and notes those that have no embeddings."""
     for query in plan.queries.values():
         plan.store.table(query.table).refresh()
         if lost := sum(checksum not in plan.store.table(query.table) for checksum in checksums):
@@ -156,6 +168,8 @@ def _store_notes(plan: Plan, checksums: list[str]) -> list[str]:
 
 
 def _read_call(recordings: Recordings, root: Path, notes: list[str], row: int, box: Box) -> Example | None:
+    from bioacoustic.data.defaults import checked_channel  # Slow to import, and only drawn calls need it.
+
     recording = recordings.table.iloc[row]
     try:
         path = find_recording(recording, recordings.root, root)

@@ -13,7 +13,7 @@ import numpy as np
 from bioacoustic import console
 from bioacoustic.audio.decode import Channel
 from bioacoustic.audio.faults import fault_notes
-from bioacoustic.errors import counted, listing
+from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.collected import collect
 from bioacoustic.inference.detection.ledger import Entry, open_ledger
@@ -54,19 +54,20 @@ def scan_survey(
     paths, heard = list(left), [plan.queries[label] for label in plan.birdnet]
     paths = [paths[place] for place in likeliest_first(plan.store, heard, list(left.values()))]
 
-    due, told = time.monotonic() + _SECONDS_BETWEEN, False
+    due, told = time.monotonic() + _SECONDS_BETWEEN, ""
     with closing(files.scanned(paths, workers, cluster)) as running:
         for path, result in console.track(running, "Recordings", len(paths)):
             entries[path] = Entry.of(path, survey.origin(path), result)
             if (began := time.monotonic()) > due and len(entries) < len(survey.recordings):
                 files.save()
-                so_far = _publish(ledger, survey, entries, plan, folder)
-                if not told:
-                    console.note(
-                        f"The results so far can be reviewed while this runs: {so_far.review_command}"
-                    )
+                try:
+                    so_far = _publish(ledger, survey, entries, plan, folder)
+                    news = f"The results so far can be reviewed while this runs: {so_far.review_command}"
+                except InputError as error:  # The cause may pass, and the last writing reports it if not.
+                    news = f"The search goes on, but its results cannot be written yet. {error}"
+                if news != told:
+                    console.note(told := news)
                 due = (ended := time.monotonic()) + max(_SECONDS_BETWEEN, _TIMES_ITS_COST * (ended - began))
-                told = True
     found = _publish(ledger, survey, entries, plan, folder)
     failed = {str(path): entry.result for path, entry in entries.items() if isinstance(entry.result, str)}
     infos = {path: entry.result.info for path, entry in entries.items() if isinstance(entry.result, Searched)}

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from bioacoustic.audio.decode import Channel
-from bioacoustic.data.defaults import checked_channel
 from bioacoustic.data.results.folder import is_results, open_results
 from bioacoustic.errors import InputError
 from bioacoustic.inference.search import embeddings
@@ -61,6 +60,7 @@ def search(
             )
         return _rank_again(folder.root)
     # Imported here, so that ranking again does not wait for them.
+    from bioacoustic.data.defaults import checked_channel
     from bioacoustic.inference.detection.survey import Survey
     from bioacoustic.inference.search.example_files import read_examples
     from bioacoustic.inference.search.scanning import scan_survey

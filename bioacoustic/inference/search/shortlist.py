@@ -77,7 +77,7 @@ def best_candidates(
     verdicts: pd.DataFrame,
     read_call: ReadCall,
 ) -> Ranked:
-    """`checksums` are those of the recordings, and `verdicts` is what `read_verdicts` gave for them."""
+    """`checksums` are those of the recordings, and each verdict's `recording` is a place in them."""
     if not (stored := _stored(store, query, label, checksums, birdnet)):
         return Ranked(pd.DataFrame(np.zeros((0, len(COLUMNS))), columns=COLUMNS).astype({"recording": int}))
     checked, confirmed, drawn = _checked(stored.candidates, verdicts[verdicts["label"] == label])
@@ -192,9 +192,8 @@ def _shortlist(
     if stored.embedded is None:
         return np.argpartition(-seen, _SHORTLIST)[:_SHORTLIST]
     products = stored.embedded.dot(direction(views[BIRDNET]))
-    products = np.append(
-        products, products.sum() / max(len(products), 1)
-    )  # The last is for missing embeddings.
+    # A missing embedding has the row -1, and so gets the mean.
+    products = np.append(products, products.sum() / max(len(products), 1))
     both = seen + FIRST_WEIGHTS[BIRDNET] * standard(products[stored.step_rows(stored.candidates)])
     # The best by the spectrogram alone are kept too, since BirdNET may not suit the call.
     both[np.argpartition(-seen, _SHORTLIST // 3)[: _SHORTLIST // 3]] = np.inf

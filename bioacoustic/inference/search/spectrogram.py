@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from bioacoustic.audio.decode import resample
 
@@ -75,7 +75,7 @@ def spectrogram(samples: np.ndarray, rate: int, scale: Scale) -> Image:
     frames = frames[: max(len(samples) // (hop * frames_per_column), 1) * frames_per_column]
     power = np.empty((len(frames), HEIGHT), np.float32)
     for first in range(0, len(frames), count := max(_SAMPLES_AT_ONCE // len(taper), 1)):
-        spectra = fft.rfft(frames[first : first + count] * taper, overwrite_x=True).view(np.float32)
+        spectra = scipy.fft.rfft(frames[first : first + count] * taper, overwrite_x=True).view(np.float32)
         power[first : first + count] = np.square(spectra, out=spectra)[:, : len(bands)] @ bands
     power = np.einsum("cfr->cr", power.reshape(-1, frames_per_column, HEIGHT))
     values = np.maximum(power / _background(power), 1) ** np.float32(_COMPRESSION) - 1
@@ -87,7 +87,7 @@ def _analysis(scale: Scale, rate: int) -> tuple[np.ndarray, np.ndarray, int, int
     """The window, the rows' weights for the squared real and imaginary parts, the hop, and the frames in a column."""
     bandwidth = scale.hertz(MARGIN + ROWS) - scale.hertz(MARGIN)
     # This window resolves a sweep from one corner of the box to the other equally well in time and frequency.
-    size = fft.next_fast_len(max(int(2 * np.sqrt(scale.seconds / bandwidth) * rate), 8), real=True)
+    size = scipy.fft.next_fast_len(max(int(2 * np.sqrt(scale.seconds / bandwidth) * rate), 8), real=True)
     column = scale.seconds / COLUMNS * rate
     frames_per_column = max(round(2 * column / size), 1)
     centres = scale.hertz(np.arange(-1, HEIGHT + 1))

@@ -29,8 +29,10 @@ _THREADS = 4
 class Store:
     def __init__(self, root: Path) -> None:
         self.root, self._tables = root, dict[str, Table]()
+        # Listed first, since another search may be making this store now.
+        used = any(not path.name.startswith(".") for path in root.glob("*"))
         if not (about := root / "store.json").exists():
-            if any(not path.name.startswith(".") for path in root.glob("*")):
+            if used:
                 raise InputError(f"{root} holds other files. Give --store a new folder, or a search's store.")
             write_json(about, {"format": FORMAT})
         if (saved := read_json(about)) != {"format": FORMAT}:

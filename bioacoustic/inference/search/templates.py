@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from bioacoustic.inference.search.spectrogram import COLUMNS, HEIGHT, MARGIN, PATCH, ROWS, Scale
 
@@ -59,7 +59,7 @@ class Templates:
         count, step = len(image) - _LENGTH + 1, _FFT_COLUMNS - _LENGTH + 1
         padded = np.pad(image, ((0, -count % step), (0, 0)))
         blocks = sliding_window_view(padded, _FFT_COLUMNS, axis=0)[::step].transpose(2, 0, 1)
-        products = fft.irfft(fft.rfft(blocks, axis=0) @ self._spectra, axis=0)[:step]
+        products = scipy.fft.irfft(scipy.fft.rfft(blocks, axis=0) @ self._spectra, axis=0)[:step]
         products = products.transpose(1, 0, 2).reshape(
             -1, len(self.patches), len(STRETCHES), len(self._shifts)
         )
@@ -103,7 +103,7 @@ class Templates:
                 far = (np.log(stretch) / np.log(max(STRETCHES))) ** 2 + (octaves / _MOST_OCTAVES) ** 2
                 under = kernels[(_LENGTH - width) // 2 :, MARGIN + shift :, :, place, at]
                 under[:width, :ROWS] = cut.transpose(1, 2, 0) * (1 - _PENALTY * far)
-        return fft.rfft(kernels.reshape(_LENGTH, HEIGHT, -1), _FFT_COLUMNS, axis=0).conj()
+        return scipy.fft.rfft(kernels.reshape(_LENGTH, HEIGHT, -1), _FFT_COLUMNS, axis=0).conj()
 
 
 def _width(stretch: float) -> int:
