@@ -44,8 +44,9 @@ def search(
 ) -> None:
     """Find sounds like a few examples, with no training. It learns from the folder's verdicts."""
     survey = time_pattern, timezone, site_level, site_pattern, sites
+    chosen = None if channel is None else channel_of(channel)  # Ranking again skips its slow import.
     finish(
         bioacoustic.search(
-            examples, audio or (), out, birdnet, store, workers, cluster, channel_of(channel), *survey, band
+            examples, audio or (), out, birdnet, store, workers, cluster, chosen, *survey, band
         )
     )

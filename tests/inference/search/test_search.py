@@ -1,6 +1,8 @@
+import os
 import shutil
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,11 +120,11 @@ def test_examples_can_be_folders_tables_of_clips_and_selections(scene, record, s
 @pytest.mark.parametrize(
     ("box", "problem"),
     [
-        ({"start": 5, "end": 5}, "must last over 0"),
+        ({"start": 5, "end": 5}, "marks only points"),
         ({"freq_min": 5000, "freq_max": 6000}, "holds no sound"),
         ({"start": 1, "end": 1.3, "freq_min": None, "freq_max": None}, "rises above its noise"),
         ({"label": "background"}, "0 classes"),
-        ({"file": "gone.wav"}, "no recording 'gone.wav'(?s:.*)Settings are for `fit`"),
+        ({"file": "gone.wav"}, "no recording 'gone.wav'(?s:.*)`search` takes no settings"),
     ],
     ids=str,
 )
@@ -200,6 +202,28 @@ def test_results_can_be_read_while_it_runs_and_an_interrupted_search_resumes(sce
 def test_workers_give_the_same_results(scene):
     alone = search("box.csv", "audio", "alone").events
     pd.testing.assert_frame_equal(search("box.csv", "audio", "shared", workers=2).events, alone)
+
+
+def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(scene):
+    def die_at_the_second_recording():
+        from bioacoustic.inference.search import jobs
+
+        def stream(path, *arguments, real=jobs.stream, **options):
+            if path.parent.name == "south":
+                (scene / "died").touch()
+                os._exit(1)
+            return real(path, *arguments, **options)
+
+        jobs.stream = stream
+
+    alone = search("box.csv", "audio", "alone").events
+    local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        with distributed.Client(cluster, set_as_default=False) as client:
+            client.run(die_at_the_second_recording)
+        found = search("box.csv", "audio", "despite", cluster=cluster.scheduler_address)
+    assert (scene / "died").exists()
+    pd.testing.assert_frame_equal(found.events, alone)
 
 
 @pytest.fixture
@@ -289,3 +313,41 @@ def test_birdnet_hears_each_recording_once_for_all_examples(scene, birdnet, reco
     assert "turned off" in search("box.csv", "audio", "out", False).classes.loc["down", "without_birdnet"]
     write_box(freq_min=30, freq_max=90)
     assert "150 to 15,000 Hz" in search("box.csv", "audio", "low").classes.loc["down", "without_birdnet"]
+
+
+def test_a_folder_that_was_ranked_again_can_still_be_moved(scene):
+    search("box.csv", "audio", "out")
+    first = search(out="out").events
+    pd.testing.assert_frame_equal(search(out=shutil.move("out", "moved")).events, first)
+
+
+def test_a_store_that_lost_a_file_is_filled_again_in_one_run(scene, monkeypatch):
+    first = search("box.csv", "audio", "out").events
+    for part in Path("out").rglob("candidates-*/*.arrow"):
+        part.unlink()
+    with pytest.raises(InputError, match="lacks 2 recordings"):
+        search(out="out")
+    monkeypatch.setattr(scanning, "_SECONDS_BETWEEN", -1)
+    pd.testing.assert_frame_equal(search("box.csv", "audio", "out").events, first)
+
+
+def test_typed_verdicts_count_in_any_letter_case_and_those_that_cannot_are_named(scene):
+    best = search("box.csv", "audio", "out").events[:2]
+    typed = best.assign(label="Up", verdict="yes", file=[best["file"][0], "unknown.wav"])
+    typed.to_csv("out/verdicts.csv", index=False)
+    found = search(out="out")
+    assert found.classes.loc["up", "confirmed"] == 1
+    assert any("1 verdict is kept but not used" in note for note in found.notes)
+
+
+def test_a_mono_example_serves_for_any_channel(scene):
+    samples = soundfile.read(NORTH)[0]
+    soundfile.write("stereo.wav", np.column_stack([samples[::-1], samples]), 8000)
+    assert best_starts(search("box.csv", "stereo.wav", "out", channel=2), 1) == [2]
+
+
+def test_points_among_the_examples_are_left_out(scene):
+    Path("example.txt").write_text("5.1\t5.1\tup\n5.0\t5.3\tup\n7\t7\tdown\n", encoding="utf-8")
+    found = search("example.txt", "audio", "out")
+    assert found.classes["examples"].to_dict() == {"up": 1}
+    assert any(note.startswith("Left out: 2 points") for note in found.notes)
