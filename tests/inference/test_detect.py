@@ -5,7 +5,6 @@ import tracemalloc
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from types import SimpleNamespace
 
 import crowsetta
 import numpy as np
@@ -46,7 +45,7 @@ class LoudnessModel:
     fingerprint: str = "one"
     scored: int = 0
     stop_after: float = np.inf
-    multilabel, data = False, SimpleNamespace(task="presence")
+    multilabel, data = False, DataSettings(task="detect")
     thresholds = (0.5, 0.5)
     sample_rate, window, hop, band, channel = RATE, RATE, RATE // 4, (50, 450), "first"
 
