@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import bioacoustic
 from bioacoustic.cli.arguments import Cluster, Workers, channel_of, finish
-from bioacoustic.cli.detect import SiteLevel, SitePattern, Sites, TimePattern, Timezone
+from bioacoustic.cli.detect import Site, SiteLevel, SitePattern, Sites, TimePattern, Timezone
 
 
 def search(
@@ -33,6 +33,7 @@ def search(
     ] = None,
     time_pattern: TimePattern = None,
     timezone: Timezone = None,
+    site: Site = None,
     site_level: SiteLevel = None,
     site_pattern: SitePattern = None,
     sites: Sites = None,
@@ -47,6 +48,6 @@ def search(
     chosen = None if channel is None else channel_of(channel)  # Ranking again skips its slow import.
     finish(
         bioacoustic.search(
-            examples, audio or (), out, birdnet, store, workers, cluster, chosen, *survey, band
+            examples, audio or (), out, birdnet, store, workers, cluster, chosen, *survey, band, site
         )
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bioacoustic import console
-from bioacoustic.audio.checksum import checksum_of
+from bioacoustic.audio.checksum import checksum_of, excerpt_checksum
 from bioacoustic.audio.decode import AudioInfo, Channel, probe, read, stream
 from bioacoustic.errors import InputError
 from bioacoustic.inference.detection.hits import Watcher
@@ -60,12 +60,15 @@ class Job:
             if any(opening == known for known, _ in self.namesakes):
                 tables = self.namesakes.get((opening, checksum_of(self.recording, info.channel)), tables)
             computed = self._compute(tables, info, watcher := Watcher(info))
+            excerpts = excerpt_checksum(self.recording) if info.channels > 1 else ""
         except InputError as error:
             return str(error)
         except OSError as error:
             return f"Cannot read {self.recording}: {error.strerror}."
         heard = watcher.hits({}, 0, info.seconds)
-        return Scanned(Searched([], info, heard.silences, stamp, heard.audio, opening), computed)
+        return Scanned(
+            Searched([], info, heard.silences, stamp, heard.audio, opening, excerpts=excerpts), computed
+        )
 
     def _compute(self, tables: frozenset[str], info: AudioInfo, watcher: Watcher) -> dict[str, Columns]:
         every: dict[str, View] = {query.table: query.candidates for query in self.queries}

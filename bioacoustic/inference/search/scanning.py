@@ -17,7 +17,7 @@ from bioacoustic.errors import InputError, counted, listing
 from bioacoustic.executor import run_jobs
 from bioacoustic.inference.detection.collected import collect
 from bioacoustic.inference.detection.ledger import Entry, open_ledger
-from bioacoustic.inference.detection.notes import survey_notes
+from bioacoustic.inference.detection.notes import card_notes, survey_notes
 from bioacoustic.inference.detection.searched import Searched
 from bioacoustic.inference.detection.survey import Survey
 from bioacoustic.inference.search import embeddings
@@ -35,7 +35,7 @@ FILES = "files"
 _SECONDS_BETWEEN, _TIMES_ITS_COST = 5.0, 10
 """Results are published after this long, but so that publishing takes at most a tenth of the time."""
 _MOST_WAITING_BYTES = 2**25
-_FACTS = "info", "silences", "stamp", "audio", "opening"
+_FACTS = "info", "silences", "stamp", "audio", "opening", "excerpts"
 
 
 def scan_survey(
@@ -90,6 +90,7 @@ def _publish(
                 plan, folder, ledger.owner, Recordings(tables.recordings, tables.gaps, sites, folder.root)
             )
     notes = survey_notes(tables, ledger.copies, sites is not None)
+    notes += [] if survey.named_sites else card_notes(tables)
     if earlier := int((~tables.current & (tables.recordings["seconds"] > 0)).sum()):
         notes.append(f"{counted(earlier, 'recording')} from earlier runs took part.")
     return replace(found, notes=notes + found.notes)

@@ -36,6 +36,7 @@ def search(
     site_pattern: str | None = None,
     sites: str | Path | None = None,
     band: tuple[float, float] | None = None,
+    site: str | None = None,
 ) -> Candidates:
     """Rank the sounds in recordings by their likeness to `examples`: a clip, a folder of clips, or annotations.
 
@@ -51,7 +52,7 @@ def search(
     if out is None or (examples is None) == bool(inputs):
         raise InputError("Give the examples, the recordings and --out, or only --out to rank a search again.")
     folder = OutputFolder(Path(out).expanduser())
-    survey_options = time_pattern, timezone, site_level, site_pattern, sites
+    survey_options = time_pattern, timezone, site_level, site_pattern, sites, site
     keep_freed_memory()
     if examples is None:
         if any(option is not None for option in (birdnet, store, cluster, channel, band, *survey_options)):

@@ -351,3 +351,9 @@ def test_points_among_the_examples_are_left_out(scene):
     found = search("example.txt", "audio", "out")
     assert found.classes["examples"].to_dict() == {"up": 1}
     assert any(note.startswith("Left out: 2 points") for note in found.notes)
+
+
+def test_each_card_can_be_given_its_site(scene):
+    for card, site in [("audio/north", "Marsh"), ("audio/south", "Wood")]:
+        CliRunner().invoke(cli.app, ["search", "box.csv", card, "--out", "out", "--site", site])
+    assert open_results("out").recordings()["site"].tolist() == ["Marsh", "Wood"]
