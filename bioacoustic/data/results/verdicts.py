@@ -67,12 +67,18 @@ def read_verdicts(
 
 def in_results(verdicts: pd.DataFrame, results: Results) -> pd.DataFrame:
     """The verdicts with their recordings, and with each class spelt as in these results."""
-    classes = results.about["thresholds"]
+    return in_recordings(verdicts, list(results.about["thresholds"]), results.recordings(), results.others)
+
+
+def in_recordings(
+    verdicts: pd.DataFrame, classes: list[str], recordings: pd.DataFrame, neighbours: Iterable[Path]
+) -> pd.DataFrame:
+    """The same for results that are not written yet. `neighbours` are the folder's `detections-N.csv`."""
     if typed := set(verdicts["label"]) - set(classes):
         known = {plain(name): name for name in classes}
         verdicts = verdicts.replace({"label": {name: known.get(plain(name), name) for name in typed}})
-    recordings, checksums = results.recordings(), verdicts["checksum"]
-    for path in results.others:
+    checksums = verdicts["checksum"]
+    for path in neighbours:
         if (
             elsewhere := set(checksums)
             - {""}

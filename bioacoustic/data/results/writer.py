@@ -30,12 +30,14 @@ def write_results(
     gaps: pd.DataFrame | None = None,
     candidates: pd.DataFrame | None = None,
     sites: pd.DataFrame | None = None,
+    root: Path | None = None,
 ) -> list[Path]:
     """Write or replace `owner`'s results, and give the paths of `detections.csv` and `recordings.csv`.
 
     `recordings` has `file` and any other `RECORDING_COLUMNS`. `detections` and `candidates` (those below the
     threshold) have `recording`, a row number in it, `EVENT_COLUMNS` and any others. `timeline.py` describes
     `gaps`, and `read_sites` gives `sites`. `about` must have `kind` and `thresholds`.
+    `root` is where the folder was when the recordings were listed, if that is not where it is now.
     """
     recordings, gaps = _completed(recordings), gap_table([]) if gaps is None else gaps
     tables, prefix = folder.state / "tables", digest(owner)[:12]
@@ -57,7 +59,7 @@ def write_results(
         "detections": found.name,
         "recordings": listed.name,
         **stored,
-        "root": str(full_path(folder.root)),
+        "root": str(full_path(root or folder.root)),
         "types": types,
         "about": {"model": "", "floors": about["thresholds"], "band": None, "common_names": {}, **about},
     }

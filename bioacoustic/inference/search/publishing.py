@@ -10,9 +10,7 @@ from filelock import FileLock
 
 from bioacoustic.data.results.folder import Results
 from bioacoustic.data.results.moved import find_recording
-from bioacoustic.data.results.verdict_matching import with_recordings
-from bioacoustic.data.results.verdict_table import plain
-from bioacoustic.data.results.verdicts import read_verdicts, unused_notes
+from bioacoustic.data.results.verdicts import in_recordings, read_verdicts, unused_notes
 from bioacoustic.data.results.writer import detection_table, write_results
 from bioacoustic.errors import InputError, counted
 from bioacoustic.inference.search import embeddings
@@ -113,7 +111,9 @@ def publish(plan: Plan, folder: OutputFolder, owner: str, recordings: Recordings
         "search": plan.saved(folder) | {"owner": owner},
     }
     folder = OutputFolder(folder.root)  # A new one, whose notes are of this writing alone.
-    written = write_results(folder, owner, about, table, detections, recordings.gaps, sites=recordings.sites)
+    written = write_results(
+        folder, owner, about, table, detections, recordings.gaps, sites=recordings.sites, root=recordings.root
+    )
     return Candidates(
         detection_table(detections, table, recordings.gaps),
         pd.DataFrame([_summary(label, plan, each) for label, each in ranked.items()]).set_index("class"),
@@ -125,10 +125,9 @@ def publish(plan: Plan, folder: OutputFolder, owner: str, recordings: Recordings
 
 
 def _verdicts(root: Path, labels: list[str], recordings: pd.DataFrame) -> pd.DataFrame:
-    """Those for these classes. A person may have typed a label in another letter case."""
-    verdicts, spelt = read_verdicts(root), {plain(label): label for label in labels}
-    own = verdicts["label"].map(lambda label: label if label in labels else spelt.get(plain(label)))
-    return with_recordings(verdicts.assign(label=own).dropna(subset="label"), recordings)
+    """Those for these classes, whichever of the folder's results they were given in."""
+    verdicts = in_recordings(read_verdicts(root), labels, recordings, sorted(root.glob("detections*.csv")))
+    return verdicts[verdicts["label"].isin(labels)]
 
 
 def _summary(label: str, plan: Plan, ranked: Ranked) -> dict[str, Any]:

@@ -340,6 +340,14 @@ def test_typed_verdicts_count_in_any_letter_case_and_those_that_cannot_are_named
     assert any("1 verdict is kept but not used" in note for note in found.notes)
 
 
+def test_verdicts_on_one_channel_count_for_the_mean(scene):
+    samples = soundfile.read(NORTH)[0]
+    soundfile.write("stereo.wav", np.column_stack([samples, samples / 2]), 8000)
+    best = search("box.csv", "stereo.wav", "out").events[:1]
+    add_verdicts("out", best.assign(verdict="yes", checksum=open_results("out").recordings()["checksum"][0]))
+    assert search("box.csv", "stereo.wav", "out", channel="mean").classes.loc["up", "confirmed"] == 1
+
+
 def test_a_mono_example_serves_for_any_channel(scene):
     samples = soundfile.read(NORTH)[0]
     soundfile.write("stereo.wav", np.column_stack([samples[::-1], samples]), 8000)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bioacoustic import InputError, search
+from bioacoustic.data.results.folder import open_results
 from bioacoustic.data.results.verdicts import add_verdicts
 from bioacoustic.inference.search import templates
 from bioacoustic.inference.search.boxes import find_call
@@ -123,3 +124,10 @@ def test_a_store_of_format_1_has_the_descriptors_that_are_computed_today(scene):
     if not (new.root / "queries" / f"{name}.safetensors").exists():
         pytest.skip("the version was raised, or this system makes other test audio")
     np.testing.assert_allclose(Query.load(new, name).descriptors, Query.load(old, name).descriptors, atol=2)
+
+
+def test_audio_that_moved_with_its_results_is_still_found_after_ranking_again(scene):
+    search("box.csv", shutil.move("audio", "old/audio"), "old/results/2024/owl")
+    shutil.move("old", "new")
+    search(out="new/results/2024/owl")
+    assert open_results("new/results/2024/owl").audio_path(0).is_relative_to(scene / "new" / "audio")
