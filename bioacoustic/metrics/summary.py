@@ -211,7 +211,7 @@ def baseline_warning(metrics: Metrics) -> str | None:
         baseline = scores.get(key)
         if baseline is None or (score - baseline > 0.1 and (not interval or interval[0] > baseline)):
             return None
-        gain = "not surely" if score - baseline > 0.1 else "little" if score > baseline else "no"
+        gain = "not clearly do" if score - baseline > 0.1 else "little" if score > baseline else "no"
         return f"{gain} better ({percent(score)} against {percent(baseline)})"
 
     if gain := gain_over("majority"):
