@@ -209,7 +209,7 @@ def test_methods_describe_plugins_branches_and_augmentations(tmp_path, make_pred
     for phrase in [
         "the gammatone front end (filter count: 40)",
         "branches: timm (model: resnet50) and identity",
-        "a GRU (units: 32, bidirectional: yes)",
+        "a GRU (units: 32, bidirectional: yes, standardize: yes)",
         "gain (decibels: 6) and shift",
         "3-fold cross-validation",
         f"accuracy was {run.metrics['accuracy']:.1%}",
