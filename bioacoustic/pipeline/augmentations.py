@@ -303,10 +303,13 @@ class Mixup(Augmentation):
         return mixed, lengths, targets.lerp(targets[partners], share)
 
     def change_crops(self, crops: Crops) -> Crops:
-        """Both crops' calls are kept. A partner with unknown frames is left out: it may hold unmarked calls."""
+        """Both crops' calls are kept. A partner with unknown frames is left out: it may hold unmarked calls.
+
+        So is one whose call would touch a call of its class. That would teach it to split calls of several notes.
+        """
         order = torch.randperm(len(crops.known))
         partners = Crops(
             crops.levels[order], crops.floors[order], crops.calls[order], crops.known[order], crops.wanted
         )
-        chosen = (_uniform(crops.known, 0, 1) < self.p) & ~partners.hides_sound
+        chosen = (_uniform(crops.known, 0, 1) < self.p) & ~partners.hides_sound & ~crops.collides(partners)
         return crops.mixed(partners, _uniform(crops.known, 0.4 * self.share, self.share) * chosen)

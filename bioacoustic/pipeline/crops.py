@@ -37,6 +37,13 @@ class Crops(NamedTuple):
         """`[batch, 1]`: whether a crop has unknown frames, other than the empty ones outside its window."""
         return (~self.known & (self.levels != 0).any(1)).any(1, keepdim=True)
 
+    def collides(self, other: "Crops") -> Tensor:
+        """`[batch, 1]`: whether a call of the other crop would touch one of its class here, or nearly."""
+        ours, theirs = self.calls[:, :, None], other.calls[:, None]
+        gap = torch.maximum(ours[..., START] - theirs[..., END], theirs[..., START] - ours[..., END])
+        alike = (ours[..., CLASS] == theirs[..., CLASS]) & (ours[..., CLASS] != NO_CALL)
+        return (alike & (gap < _LEAST_GAP)).flatten(1).any(1, keepdim=True)
+
     def middle(self) -> "Crops":
         """The `wanted` frames."""
         first = (self.known.shape[1] - self.wanted) // 2
@@ -91,6 +98,8 @@ class Crops(NamedTuple):
         return calls
 
 
+_LEAST_GAP = 4
+"""Frames."""
 _DECIBELS = 4.343
 """Decibels in a natural logarithm of power."""
 
