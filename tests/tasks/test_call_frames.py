@@ -67,7 +67,7 @@ def test_an_augmentation_moves_the_boxes_with_the_sound(name):
     levels, calls = torch.zeros(8, 65, 256), torch.zeros(8, 1, 5)
     for row in range(8):
         levels[row, 24:41, 110 + row : 131 + row] = 40
-        calls[row, 0] = torch.tensor([110 + row, 130 + row, 24 / 64, 40 / 64, 0])
+        calls[row, 0] = torch.tensor([110 + row, 130 + row, 24 / 64, 40 / 64, row])
     before = Crops(levels, torch.zeros(8, 65, 1), calls, torch.ones(8, 256, dtype=torch.bool), 128)
     after = registry.create("augmentation", {"name": name, "p": 1}, CONTEXT).change_crops(before).middle()
     assert not torch.equal(after.features, before.middle().features) or name == "gain"
@@ -84,3 +84,12 @@ def test_an_augmentation_moves_the_boxes_with_the_sound(name):
             assert [frames.min(), frames.max()] == pytest.approx([start, end], abs=1.2)
             assert [bands.min(), bands.max()] == pytest.approx([64 * low, 64 * high], abs=1.2)
         assert ((frames >= start - 1) & (frames <= end + 1)).all()
+
+
+@pytest.mark.parametrize(("second", "mixes"), [([25, 45, 0, 1, 0], False), ([60, 80, 0, 1, 0], True)])
+def test_no_call_is_mixed_onto_another_of_its_class(second, mixes):
+    torch.manual_seed(0)
+    calls = torch.tensor([[[10, 30, 0, 1, 0.0]], [second]]).repeat(8, 1, 1)
+    crops = Crops(torch.ones(16, 4, 128), torch.zeros(16, 4, 1), calls, torch.ones(16, 128, dtype=bool), 128)
+    mixed = registry.create("augmentation", {"name": "mixup", "p": 1}, CONTEXT).change_crops(crops)
+    assert (mixed.calls[:, 1, -1] == 0).any() == mixes
