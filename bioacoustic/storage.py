@@ -142,7 +142,7 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112
 
 
-def allow_in_tables(paths: Iterable[str | Path | None]) -> None:
+def allow_in_tables(paths: Iterable[str | Path]) -> None:
     """Let pandas hold these paths. It keeps text in Arrow, which refuses a name that is not valid UTF-8."""
     if any(_UNDECODED.search(str(path)) for path in paths):
         import pandas as pd

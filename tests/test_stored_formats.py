@@ -40,3 +40,11 @@ def test_a_stored_model_finds_sounds_as_unfamiliar_as_it_always_did():
     model = load_model(RUNS[1])
     _, novelty = model.assess_clips([model.windows(*sound) for sound in sounds()])
     np.testing.assert_allclose(novelty, [16.804, 17.247, 17.18], atol=0.01)
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda path: path.name)
+def test_a_stored_model_keeps_its_fingerprint_when_saved_again(run, tmp_path):
+    """`detect` saves a loaded model for its workers, which refuse a copy with another fingerprint."""
+    model = load_model(run)
+    model.save(tmp_path)
+    assert load_model(tmp_path).fingerprint == model.fingerprint

@@ -110,11 +110,7 @@ class Model:
 
     @property
     def fingerprint(self) -> str:
-        return digest(
-            self._description() | self.stored_settings,
-            weights_digest(self.network),
-            *plugin_code(self.network).values(),
-        )
+        return digest(self._description(), weights_digest(self.network), *plugin_code(self.network).values())
 
     def band_warning(self, native_rate: int) -> str | None:
         """A sentence if audio at this rate lacks a good part of the band that the model uses."""
@@ -222,6 +218,7 @@ class Model:
             "data": self.data.model_dump(mode="json", exclude={"path", "audio"}),
             "pipeline": self.network.specs,
             "trims_silence": self.trims_silence,
+            **self.stored_settings,
         } | ({"familiar": self.familiar.checksum} if self.familiar else {})
 
     def save(self, folder: str | Path) -> None:
